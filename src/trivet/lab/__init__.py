@@ -1,0 +1,1 @@
+"""The sealed sandbox and the stand-ins that live in it."""
