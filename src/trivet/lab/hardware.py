@@ -1,8 +1,16 @@
 """What a lab machine is made of: the contract between the sandbox, the hypervisor stand-in and the system that boots."""
 
+from pathlib import Path
 from typing import Literal, Protocol
 
 from pydantic import BaseModel
+
+BOOT_FILE = Path("/run/lab/machine.json")
+"""Inside a machine: its `Boot`."""
+GUEST_AGENT_FILE = Path("/run/lab/guest-agent.json")
+"""Inside a machine, while its guest agent runs: {mac: [address/prefix]}."""
+REBOOT_STATUS = 75
+"""The exit status with which a machine's first process asks to be booted again. Any other leaves it off."""
 
 
 class Disk(BaseModel, frozen=True):
@@ -45,6 +53,46 @@ class Hardware(BaseModel, frozen=True):
     image: BootImage
     cidata: dict[str, str] | None = None
     """The files on the attached first-boot disc, by name."""
+
+
+class Lease(BaseModel, frozen=True):
+    """What the router's DHCP gives one network card."""
+
+    addresses: tuple[str, ...]
+    """With prefix length."""
+    gateways: tuple[str, ...]
+    nameservers: tuple[str, ...]
+
+
+class Programs(BaseModel, frozen=True):
+    """Real programs, at the same paths inside a machine as outside."""
+
+    talosctl: Path
+    etcd: Path
+    etcdctl: Path
+    etcdutl: Path
+    containerd: Path
+    ctr: Path
+    runc: Path
+    busybox: Path
+    cni: Path
+    kubernetes: Path
+    """Holds `v1.34.3/bin/kubelet` and so on for each version that can be had. More may turn up at any time."""
+
+
+class Boot(BaseModel, frozen=True):
+    """All that a machine knows when it starts."""
+
+    hardware: Hardware
+    leases: dict[str, Lease]
+    """By MAC. A card without one gets no answer from DHCP."""
+    programs: Programs
+    unprivileged: bool
+    """True where only user and group 0 exist."""
+    trusted_ca: str
+    """The authority behind the outside world's certificates, as PEM."""
+    shared: Path
+    """A writable folder that all machines of the lab see, for what is built once (container images)."""
 
 
 class Rack(Protocol):
