@@ -1,0 +1,1 @@
+"""Plans, consent and the concurrent runner. Knows no product by name."""

@@ -1,0 +1,90 @@
+"""A running step's means to report and to wait."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from trivet.engine.plan import Disruption, Step
+from trivet.errors import TrivetError, UnreachableError
+
+T = TypeVar("T")
+
+DEFAULT_TIMEOUT = 900.0
+_SHORTEST_PAUSE = 0.25
+_LONGEST_PAUSE = 3.0
+
+
+class NotYetError(TrivetError):
+    """Raised by a probe whose condition does not hold. The message is what it saw."""
+
+
+class StoppedError(TrivetError):
+    """The run ended early, at a point from which running it again goes on."""
+
+
+class Progress:
+    """Told what happens during a run. This one shows nothing."""
+
+    def say(self, text: str) -> None:
+        pass
+
+    def started(self, step: Step) -> None:
+        pass
+
+    def noted(self, step: Step, text: str) -> None:
+        pass
+
+    def ended(self, step: Step, seconds: float, error: BaseException | None) -> None:
+        pass
+
+
+@dataclass
+class Stop:
+    """A request to end the run at the next safe point."""
+
+    reason: str | None = None
+
+    def request(self, reason: str) -> None:
+        self.reason = self.reason or reason
+
+    def check(self) -> None:
+        if self.reason:
+            raise StoppedError(f"stopped at a safe point: {self.reason}. Run the same command again to go on.")
+
+
+@dataclass(frozen=True)
+class Activity:
+    step: Step
+    progress: Progress = field(default_factory=Progress)
+    stop: Stop = field(default_factory=Stop)
+    timeout: float = DEFAULT_TIMEOUT
+
+    def note(self, text: str) -> None:
+        self.progress.noted(self.step, text)
+
+    async def wait_for(self, what: str, probe: Callable[[], Awaitable[T]], *, timeout: float | None = None) -> T:
+        """Calls `probe` until it raises neither NotYetError nor UnreachableError, and returns what it returns."""
+        limit = min(timeout or self.timeout, self.timeout)
+        start = time.monotonic()
+        seen = "no answer"
+        self.note(f"waiting for {what}")
+        while (left := start + limit - time.monotonic()) > 0:
+            # A step that has taken something down sees it come back before the run stops.
+            if self.step.disruption in (Disruption.NONE, Disruption.DESTROY):
+                self.stop.check()
+            try:
+                async with asyncio.timeout(left):
+                    return await probe()
+            except (NotYetError, UnreachableError) as error:
+                seen = str(error)
+            except TimeoutError:
+                break
+            await asyncio.sleep(pause_after(time.monotonic() - start))
+        raise TrivetError(f"waited {limit:g} s for {what}; last seen: {seen}")
+
+
+def pause_after(waited: float) -> float:
+    """Quick things are noticed quickly, and slow ones are not pestered."""
+    return min(max(_SHORTEST_PAUSE, waited / 15), _LONGEST_PAUSE)

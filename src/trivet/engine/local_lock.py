@@ -1,0 +1,30 @@
+"""Keeps two runs on one workstation apart. The kernel frees it however its holder ends."""
+
+import contextlib
+import fcntl
+import os
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+
+from trivet.errors import RefusedError
+
+
+@contextlib.contextmanager
+def local_lock(name: str) -> Iterator[str]:
+    """Yields a token that is the same for every holder of this lock, and for nobody else."""
+    folder = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "trivet" / ".locks"
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / name).open("a+") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise RefusedError("another trivet on this machine is changing this cluster; wait for it to end") from None
+        file.seek(0)
+        token = file.read()
+        if not token:
+            token = secrets.token_hex(6)
+            file.write(token)
+            file.flush()
+        # A copied home folder carries the token along, but not the inode.
+        yield f"{token}-{os.fstat(file.fileno()).st_ino}"

@@ -1,0 +1,74 @@
+"""Short-lived client certificates, minted in memory from the cluster's CAs."""
+
+import base64
+import ssl
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from trivet.errors import InputError
+from trivet.programs.process import memory_file
+from trivet.secrets.scrub import remember
+
+# The nodes' clocks may run behind ours.
+_BACKDATED = timedelta(minutes=10)
+
+
+def to_base64(text: str) -> str:
+    return base64.b64encode(text.encode()).decode()
+
+
+@dataclass(frozen=True, repr=False)
+class Credentials:
+    """A client certificate, its key, and the CA that the server is checked against, as PEM."""
+
+    ca: str
+    certificate: str
+    key: str
+
+    def ssl_context(self) -> ssl.SSLContext:
+        context = ssl.create_default_context(cadata=self.ca)
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        with memory_file(self.certificate) as certificate, memory_file(self.key) as key:
+            context.load_cert_chain(f"/dev/fd/{certificate}", f"/dev/fd/{key}")
+        return context
+
+
+@dataclass(frozen=True, repr=False)
+class Authority:
+    certificate: str
+    key: str
+
+    @property
+    def expires(self) -> datetime:
+        return x509.load_pem_x509_certificate(self.certificate.encode()).not_valid_after_utc
+
+    def mint_client(self, name: str, group: str | None, lifetime: timedelta) -> Credentials:
+        issuer = x509.load_pem_x509_certificate(self.certificate.encode())
+        # Talos puts a label of its own around ordinary PKCS#8.
+        signer = serialization.load_pem_private_key(self.key.replace("ED25519 PRIVATE", "PRIVATE").encode(), None)
+        if not isinstance(signer, ed25519.Ed25519PrivateKey | ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey):
+            raise InputError("a CA in the secrets has a key of a kind that cannot sign certificates")
+        key = ec.generate_private_key(ec.SECP256R1())
+        subject = [x509.NameAttribute(NameOID.ORGANIZATION_NAME, group)] if group else []
+        now = datetime.now(UTC)
+        certificate = (
+            x509.CertificateBuilder()
+            .subject_name(x509.Name([*subject, x509.NameAttribute(NameOID.COMMON_NAME, name)]))
+            .issuer_name(issuer.subject)
+            .public_key(key.public_key())
+            .serial_number(x509.random_serial_number())
+            .not_valid_before(now - _BACKDATED)
+            .not_valid_after(now + lifetime)
+            .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+            .add_extension(x509.KeyUsage(True, *[False] * 8), critical=True)
+            .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH]), critical=False)
+            .sign(signer, None if isinstance(signer, ed25519.Ed25519PrivateKey) else hashes.SHA256())
+        )
+        pem = serialization.Encoding.PEM
+        key_pem = key.private_bytes(pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption())
+        return Credentials(self.certificate, certificate.public_bytes(pem).decode(), remember(key_pem.decode()))
