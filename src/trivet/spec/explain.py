@@ -1,0 +1,45 @@
+"""Turns pydantic's errors into a cause and a fix."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import ValidationError
+
+from trivet.spec.model import Stranger
+from trivet.spec.problems import Flaw, Invalid, Key, Problem, closest, suggest
+from trivet.spec.sections.talos import BadPatchFile
+
+
+def explain(error: ValidationError) -> Iterator[Flaw | Problem]:
+    details = error.errors(include_url=False)
+    # A misspelt key is one mistake, not also a missing one.
+    meant = {
+        (*detail["loc"][:-1], closest(str(detail["loc"][-1]), detail["input"].known))
+        for detail in details
+        if isinstance(detail["input"], Stranger)
+    }
+    for detail in details:
+        key: Key = tuple(part for part in detail["loc"] if part != "[key]")
+        cause: Any = detail.get("ctx", {}).get("error")
+        if isinstance(cause, BadPatchFile):
+            yield from cause.problems
+        elif isinstance(cause, Invalid):
+            yield Flaw(key + cause.below, cause.code, str(cause))
+        elif isinstance(detail["input"], Stranger):
+            yield Flaw(key, "unknown-key", _unknown(str(key[-1]), detail["input"].known))
+        elif detail["type"] == "missing":
+            if key not in meant:
+                yield Flaw(key, "missing-key", "is missing; add it")
+        elif detail["type"] in ("model_type", "dict_type"):
+            fix = "drop the dashes" if isinstance(detail["input"], list) else "mind the space after each colon"
+            yield Flaw(key, "wrong-type", f"takes a mapping of `key: value` lines; {fix}")
+        else:
+            yield Flaw(key, "bad-value", detail["msg"])
+
+
+def _unknown(name: str, known: tuple[str, ...]) -> str:
+    if name.partition(":")[0] in known:
+        return "is not a known key; put a space after the colon"
+    if name != name.strip():
+        return "is not a known key; it holds a character that only looks like a space, so retype it"
+    return f"is not a known key; {suggest(name, known)}"

@@ -1,0 +1,1 @@
+"""The sections of the cluster file, as they are written."""

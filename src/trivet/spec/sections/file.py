@@ -1,0 +1,53 @@
+"""The top level of the file."""
+
+from typing import Annotated, Any
+
+from trivet.spec.model import Model, Parsed, key
+from trivet.spec.names import HostName, Name, NodeName
+from trivet.spec.problems import Invalid
+from trivet.spec.sections.addons import Addon, Cilium
+from trivet.spec.sections.dns import Dns, Records
+from trivet.spec.sections.k0s import K0s, LoadBalancer, Ssh
+from trivet.spec.sections.kubernetes import Existing, Kubernetes, Network
+from trivet.spec.sections.maintenance import Check, Maintenance, Monitoring
+from trivet.spec.sections.nodes import NodeEntry
+from trivet.spec.sections.proxmox import HostEntry, Proxmox
+from trivet.spec.sections.talos import Talos
+from trivet.spec.values import LocalPath, text
+
+FORMAT = 1
+
+
+def _format(value: Any) -> int:
+    if text(value) != str(FORMAT):
+        message = f"this trivet reads only format {FORMAT}; upgrade trivet, or write format: {FORMAT}"
+        raise Invalid(message, "unknown-format")
+    return FORMAT
+
+
+class Sections(Model):
+    """What the file and the loaded cluster have in common."""
+
+    format: Annotated[int, Parsed(_format, "integer", const=FORMAT)] = key("The file's format: 1.")
+    name: Name = key("The cluster's name. It cannot change later.")
+    kubernetes: Kubernetes | None = key("Kubernetes itself; needed with `talos` and `k0s`.", None)
+    talos: Talos | None = key("Build the cluster with Talos Linux.", None)
+    k0s: K0s | None = key("Or build it with k0s.", None, name="k0s")
+    existing: Existing | None = key("Or look after a cluster that something else built.", None)
+    network: Network | None = key("The nodes' network; needed where a node is `static`.", None)
+    proxmox: Proxmox | None = key("Where VMs are made.", None)
+    ssh: Ssh | None = key("How k0s nodes and load balancers are reached.", None)
+    load_balancer: LoadBalancer | None = key("The machines whose role is `load-balancer`.", None)
+    cilium: Cilium | None = key("Cilium, in place of the default pod network and kube-proxy.", None)
+    addons: dict[Name, Addon] | None = key("Your own charts and manifests, by name.", None)
+    dns: Dns | None = key("Replicated DNS for the LAN.", None)
+    records: Records | None = key("DNS names to keep up to date, by zone.", None)
+    maintenance: Maintenance | None = key("Scheduled care for etcd and pods.", None)
+    monitoring: Monitoring | None = key("Where metrics go.", None)
+    check: Check | None = key("Settings of `trivet check`.", None)
+
+
+class ClusterFile(Sections):
+    secrets: LocalPath | None = key("The encrypted secrets. Default: `NAME.secrets.sops.yaml` beside the file.", None)
+    hosts: dict[HostName, HostEntry] = key("The physical machines, by name, where there is more to say of them.", dict)
+    nodes: dict[NodeName, NodeEntry] = key("The nodes and groups of nodes, by name.", dict)
