@@ -1,0 +1,14 @@
+"""How the API says no."""
+
+
+class ApiError(Exception):
+    """Ends a request with this status and reason phrase, or a task with this exit status."""
+
+    def __init__(self, message: str, status: int = 500, errors: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.errors = errors
+
+
+def bad_parameters(errors: dict[str, str]) -> ApiError:
+    return ApiError("Parameter verification failed.", 400, errors)
