@@ -176,3 +176,11 @@ async def test_the_agent_answers_only_once_it_runs(api):
     loopback, link = (await api.data(ask))["result"]
     assert loopback["name"] == "lo"
     assert link["ip-addresses"] == [{"ip-address": "192.0.2.7", "ip-address-type": "ipv4", "prefix": 24}]
+
+
+async def test_changing_a_vms_own_disk_takes_no_right_on_the_storage(api):
+    await api.create()
+    api.limit_to({"/vms": ["VM.Config.Disk"]})
+    await api.data(f"PUT {VM}/config", scsi0="local-lvm:vm-100-disk-0,backup=0")
+    assert api.datacenter.vms[100].config["scsi0"] == "local-lvm:vm-100-disk-0,backup=0,size=4248M"
+    assert (await api.send(f"PUT {VM}/config", scsi1="local-lvm:vm-101-disk-0")).status_code == 403

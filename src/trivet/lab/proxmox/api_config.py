@@ -181,6 +181,8 @@ async def _apply(call: Call, vm: Vm, changes: dict[str, str | None]) -> None:
         cluster.check_quorum()
         for key in split_list(call.values.get("revert", "")):
             vm.pending.pop(key, None)
+        if not cluster.is_running(vm):
+            vm.apply_pending()
         for key, value in changes.items():
             if value is None and vm.config.get("protection") == "1" and (key in DRIVES or family(key) == "unused"):
                 raise ApiError(f"can't remove drive '{key}' - protection mode enabled")

@@ -14,7 +14,7 @@ Item = TypeVar("Item")
 
 
 def _page(call: Call, items: list[Item]) -> list[Item]:
-    return items[int(call.values.get("start", 0)) :][: int(call.values.get("limit", 50)) or None]
+    return items[int(call.values.get("start", 0)) :][: int(call.values.get("limit", 50))]
 
 
 def _describe(task: Task) -> dict[str, object]:
@@ -42,7 +42,8 @@ async def status(call: Call) -> object:
 
 @routes.add("GET", "/nodes/{node}/tasks/{upid}/log", _PAGE)
 async def log(call: Call) -> object:
-    return _page(call, [{"n": number, "t": line} for number, line in enumerate(_task(call).log or ["no content"], 1)])
+    lines = [{"n": number, "t": line} for number, line in enumerate(_task(call).log or ["no content"], 1)]
+    return lines if call.values.get("limit") == "0" else _page(call, lines)
 
 
 @routes.add("GET", "/nodes/{node}/tasks", _PAGE | _FILTERS | {"since": integer()})
@@ -58,7 +59,13 @@ async def tasks(call: Call) -> object:
             and not (call.flag("errors") and task.exit_status == "OK")
         )
 
+    def progress(task: Task) -> dict[str, object]:
+        # Only the archive splits a token's id into user and token.
+        if task.ended is None:
+            return {"status": "RUNNING", "user": task.user}
+        return {"status": task.exit_status, "endtime": task.ended}
+
     return [
-        _describe(task) | ({"status": task.exit_status, "endtime": task.ended} if task.ended else {"status": "RUNNING"})
+        _describe(task) | progress(task)
         for task in _page(call, list(filter(wanted, reversed(call.cluster.tasks.values()))))
     ]

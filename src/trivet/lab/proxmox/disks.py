@@ -53,7 +53,8 @@ def _check_access(call: Call, volume_id: str) -> str:
         raise ApiError("Only root can pass arbitrary filesystem paths.")
     call.cluster.storage(storage, call.node)
     owner = re.search(r"(?:^|^\d+/)vm-(\d+)-", name)
-    call.token.require_volume(storage, int(owner[1]) if owner else None)
+    if not owner or owner[1] != (call.values | call.path)["vmid"]:
+        call.token.require_volume(storage, int(owner[1]) if owner else None)
     return "images" if owner else name.partition("/")[0]
 
 
