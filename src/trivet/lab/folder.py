@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 
 
@@ -22,75 +21,29 @@ def remove_tree(folder: Path) -> None:
     shutil.rmtree(folder)
 
 
-@dataclass(frozen=True)
 class LabFolder:
-    path: Path
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.name = path.name
+        self.record = path / "lab.json"
+        self.control_socket = path / "control"
+        self.log = path / "lab.log"
 
-    @property
-    def name(self) -> str:
-        return self.path.name
+        self.machines = path / "machines"
+        self.shared = path / "shared"
+        self.kubernetes = path / "kubernetes"
+        self.proxmox = path / "proxmox"
 
-    @property
-    def control_socket(self) -> Path:
-        return self.path / "control"
+        self.cluster_file = path / "cluster.yaml"
+        self.secrets = path / "secrets.sops.yaml"
+        self.age_key = path / "age.key"
+        self.proxmox_ca = path / "proxmox-ca.pem"
+        self.outside_ca = path / "outside-ca.pem"
 
-    @property
-    def log(self) -> Path:
-        return self.path / "lab.log"
-
-    @property
-    def machines(self) -> Path:
-        return self.path / "machines"
-
-    @property
-    def shared(self) -> Path:
-        return self.path / "shared"
-
-    @property
-    def kubernetes(self) -> Path:
-        return self.path / "kubernetes"
-
-    @property
-    def proxmox(self) -> Path:
-        return self.path / "proxmox"
-
-    @property
-    def cluster_file(self) -> Path:
-        return self.path / "cluster.yaml"
-
-    @property
-    def secrets(self) -> Path:
-        return self.path / "secrets.sops.yaml"
-
-    @property
-    def age_key(self) -> Path:
-        return self.path / "age.key"
-
-    @property
-    def proxmox_ca(self) -> Path:
-        return self.path / "proxmox-ca.pem"
-
-    @property
-    def outside_ca(self) -> Path:
-        return self.path / "outside-ca.pem"
-
-    @property
-    def resolv_conf(self) -> Path:
-        return self.path / "resolv.conf"
-
-    @property
-    def bin(self) -> Path:
-        return self.path / "bin"
-
-    @property
-    def kubeconfig(self) -> Path:
-        """For the user's own kubectl, through loopback."""
-        return self.path / "kubeconfig"
-
-    @property
-    def inside_kubeconfig(self) -> Path:
-        return self.path / "inside.kubeconfig"
-
-    @property
-    def talosconfig(self) -> Path:
-        return self.path / "talosconfig"
+        self.bin = path / "bin"
+        self.state = path / "state"
+        self.resolv_conf = path / "resolv.conf"
+        self.nsswitch_conf = path / "nsswitch.conf"
+        self.inside_kubeconfig = path / "inside.kubeconfig"
+        self.talosconfig = path / "talosconfig"
+        self.kubeconfig = path / "kubeconfig"

@@ -1,4 +1,4 @@
-"""What a lab machine is made of: the contract between the sandbox, the hypervisor stand-in and the system that boots."""
+"""What a lab machine is made of: the contract between the sandbox, the hypervisor and the system that boots."""
 
 from pathlib import Path
 from typing import Literal, Protocol
@@ -20,6 +20,11 @@ class Disk(BaseModel, frozen=True):
     serial: str = ""
     transport: str = "sata"
     rotational: bool = False
+    wwid: str = ""
+    uuid: str = ""
+    modalias: str = ""
+    bus_path: str = ""
+    symlinks: tuple[str, ...] = ()
 
 
 class Nic(BaseModel, frozen=True):

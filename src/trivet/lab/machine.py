@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _NAMESPACES = ("--net", "--mount", "--uts", "--ipc", "--cgroup", "--pid", "--fork", "--kill-child")
 _BOOT_SCRIPT = Path(__file__).with_name("boot.sh")
+_LINKS_INTO_USR = {Path("/bin"), Path("/sbin"), Path("/lib"), Path("/lib64")}
 _PACKAGE = Path(trivet.__file__).parent
 
 
@@ -32,10 +33,10 @@ def _visible_paths(boot: Boot) -> list[Path]:
     link = Path(sys.executable)
     while link.is_symlink():
         link = Path(os.path.normpath(link.parent / link.readlink()))
-        wanted.append(link.parent if link.is_symlink() else link.parent.parent)
+        wanted.append(link)
     paths = {each for path in wanted if path.exists() for each in (path, path.resolve())}
-    paths -= {Path("/"), Path("/bin"), Path("/etc/alternatives")}
-    return sorted(path for path in paths if not any(parent in paths for parent in path.parents))
+    shown = paths | _LINKS_INTO_USR
+    return sorted(path for path in paths if not any(parent in shown for parent in path.parents))
 
 
 class Machine:

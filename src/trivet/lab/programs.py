@@ -66,22 +66,17 @@ async def gather(talosctl: Path, kubernetes: Path) -> Programs:
     )
 
 
-async def offer_kubernetes(version: str, folder: Path) -> None:
-    """Makes `folder/version` the release of that name or, where it cannot be had, the nearest one."""
-    link = folder / version
-    if link.exists():
-        return
+async def fetch_kubernetes(version: str) -> Path:
+    """The prefix of that release or, where it cannot be had, of the nearest one."""
     try:
-        prefix = await _install_kubernetes(version.removeprefix("v"))
-    except TrivetError as failure:
+        return await _install_kubernetes(version.removeprefix("v"))
+    except TrivetError:
         nearest = nearest_version(version, await _kubernetes_versions())
         if nearest is None:
-            raise failure from None
-        prefix = await _install_kubernetes(nearest)
-        print(f"Kubernetes {version} cannot be had here, so v{nearest} plays it.", file=sys.stderr)
-    folder.mkdir(parents=True, exist_ok=True)
-    link.unlink(missing_ok=True)
-    link.symlink_to(prefix.resolve())
+            raise
+    prefix = await _install_kubernetes(nearest)
+    print(f"Kubernetes {version} cannot be had here, so v{nearest} plays it.", file=sys.stderr)
+    return prefix
 
 
 def nearest_version(wanted: str, versions: list[str]) -> str | None:

@@ -29,7 +29,9 @@ class Switch:
         for setting in ("ipv4/ip_forward", "ipv4/conf/all/promote_secondaries", "ipv6/conf/all/forwarding"):
             if (path := Path("/proc/sys/net", setting)).exists():
                 path.write_text("1")
-        await _ip(f"link set {_BRIDGE} up")
+        # A bridge has no carrier until one of its ports has.
+        await _ip("link add idle up type veth peer name idle-end", "link set idle-end up")
+        await _ip(f"link set idle master {_BRIDGE}", f"link set {_BRIDGE} up")
 
     async def add_address(self, address: str) -> None:
         """Answers on `address`; with a prefix length, its subnet is on the segment too."""

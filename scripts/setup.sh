@@ -1,0 +1,55 @@
+# shellcheck shell=sh
+# Shared by the scripts here: installs what the lab needs and is missing, and puts .venv on PATH.
+# Only Debian's packages need root; everything else goes to .venv and to the user's cache.
+
+install_debian_packages() {
+    missing=
+    for package in busybox-static ca-certificates containerd containernetworking-plugins iproute2 mount nftables \
+        python3 python3-venv runc util-linux; do
+        dpkg-query --show --showformat '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed && continue
+        # Docker's own packages bring these two, and apt would remove Docker to make room for Debian's.
+        case $package in containerd | runc) [ -x "/usr/bin/$package" ] && continue ;; esac
+        missing="$missing $package"
+    done
+    [ -n "$missing" ] || return 0
+    as_root=
+    [ "$(id -u)" = 0 ] || as_root=sudo
+    if [ -n "$as_root" ] && ! command -v sudo >/dev/null; then
+        echo "There is no sudo here. As root, run: apt-get install --no-install-recommends$missing" >&2
+        exit 1
+    fi
+    echo "Installing Debian packages${as_root:+ with sudo}:$missing" >&2
+    $as_root apt-get update --quiet=2 || echo "Some package lists did not update; trying those that did." >&2
+    # shellcheck disable=SC2086
+    $as_root env DEBIAN_FRONTEND=noninteractive apt-get install --quiet=2 --yes --no-install-recommends --no-remove $missing >&2
+}
+
+# $1 is what to hand to pip: "." or ".[dev]".
+install_python_packages() {
+    stamp=".venv/installed-$({ cat pyproject.toml && echo "$1"; } | cksum | cut -d' ' -f1)"
+    if ! .venv/bin/python -m pip --version >/dev/null 2>&1; then
+        if ! python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+            echo "trivet needs Python 3.11 or later as python3." >&2
+            exit 1
+        fi
+        echo "Making a Python environment in .venv" >&2
+        python3 -m venv .venv
+        rm -f "$stamp"
+    fi
+    if [ ! -e "$stamp" ]; then
+        echo "Installing trivet and its Python libraries into .venv" >&2
+        .venv/bin/python -m pip install --quiet --disable-pip-version-check --editable "$1" >&2
+        touch "$stamp"
+    fi
+    PATH=$PWD/.venv/bin:$PATH
+}
+
+set_up() {
+    if [ "$(uname)" != Linux ]; then
+        echo "The lab needs Linux: run this in a Linux virtual machine." >&2
+        exit 1
+    fi
+    # Elsewhere, the lab itself names the programs that it misses.
+    if command -v apt-get >/dev/null; then install_debian_packages; fi
+    install_python_packages "$1"
+}

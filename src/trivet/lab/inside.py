@@ -1,0 +1,85 @@
+"""What a command sees inside a lab: its variables, its programs, and the files that are covered up."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from trivet.errors import TrivetError
+from trivet.files import write_whole
+from trivet.lab import sandbox
+from trivet.lab.folder import LabFolder
+from trivet.lab.record import Record
+from trivet.secrets import age
+
+INSIDE_VARIABLE = "TRIVET_LAB"
+TRIVET = (sys.executable, "-P", "-m", "trivet")
+
+_NOT_INHERITED = re.compile(r"SOPS_.*|(?i:(https?|all|no)_proxy)")
+
+
+def link(path: Path, target: Path) -> None:
+    if path.resolve() != target.resolve():
+        path.parent.mkdir(exist_ok=True)
+        staged = path.with_name(f"{path.name}.new")
+        staged.unlink(missing_ok=True)
+        staged.symlink_to(target.resolve())
+        staged.replace(path)
+
+
+def furnish(folder: LabFolder, programs: dict[str, Path], nameservers: Sequence[str]) -> None:
+    for name, path in programs.items():
+        link(folder.bin / name, path)
+    write_whole(folder.bin / "trivet", f'#!/bin/sh\nexec {shlex.join(TRIVET)} "$@"\n', mode=0o700)
+    write_whole(folder.resolv_conf, "".join(f"nameserver {address}\n" for address in nameservers))
+    # Other sources of names, such as systemd-resolved, are reached by sockets that lead out of the lab.
+    write_whole(folder.nsswitch_conf, "passwd: files\ngroup: files\nhosts: files dns\n")
+
+
+def environment(folder: LabFolder, record: Record) -> dict[str, str]:
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not _NOT_INHERITED.fullmatch(name) and name not in record.real_variables
+    }
+    trust = ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE")
+    own = dict.fromkeys(trust, folder.outside_ca) | {
+        "TRIVET_FILE": folder.cluster_file,
+        "SOPS_AGE_KEY_FILE": folder.age_key,
+        "KUBECONFIG": folder.inside_kubeconfig,
+        "KUBECACHEDIR": folder.state / "kubectl",
+        "TALOSCONFIG": folder.talosconfig,
+        "XDG_STATE_HOME": folder.state,
+    }
+    path = os.pathsep.join([str(folder.bin), *os.get_exec_path()])
+    return inherited | {name: str(value) for name, value in own.items()} | {"PATH": path, INSIDE_VARIABLE: folder.name}
+
+
+def command_line(folder: LabFolder, record: Record, command: Sequence[str]) -> list[str]:
+    """In it, the user's file reads as the lab's copy, and the real secrets and their key read as empty."""
+    covers = {
+        Path("/etc/resolv.conf"): folder.resolv_conf,
+        Path("/etc/nsswitch.conf"): folder.nsswitch_conf,
+        record.source: folder.cluster_file,
+    }
+    covers |= dict.fromkeys([*record.real_files, age.key_file()], Path(os.devnull))
+    return sandbox.entering(folder, command, covers)
+
+
+def trivet(folder: LabFolder, record: Record, *arguments: str, stdin: str = "") -> str:
+    """Runs the ordinary command inside, and returns what it prints."""
+    done = subprocess.run(
+        command_line(folder, record, [*TRIVET, *arguments]),
+        env=environment(folder, record),
+        input=stdin,
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        failure = TrivetError(f"`trivet {' '.join(arguments)}` failed in the lab:\n{done.stderr.strip()}")
+        failure.exit_status = max(done.returncode, 1)
+        raise failure
+    return done.stdout

@@ -1,0 +1,90 @@
+"""Makes up the bare-metal machine that a node of the file describes."""
+
+import hashlib
+import re
+import uuid
+
+from trivet.lab.hardware import BootImage, Disk, Hardware, Nic
+from trivet.spec import InstallDisk, Node
+
+_STOCK_SCHEMATIC = "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba"
+_LONGEST_LINK_NAME = 15
+_PATHS = {"nvme": "/dev/nvme0n1", "mmc": "/dev/mmcblk0", "sata": "/dev/sdb"}
+_SIZE = re.compile(r"(?i)([<>]?)=* *([\d.]+) *([kmgtp]?)(i?)b?")
+_USUAL_SIZE = 256 * 10**9
+
+
+def waiting_machine(node: Node) -> Hardware:
+    assert node.talos
+    talos, seed = node.talos, hashlib.sha256(node.name.encode()).digest()
+    system_disk = _system_disk(node.install_disk or InstallDisk.model_construct(path="/dev/sda"), seed)
+    image = BootImage(version=str(talos.version), platform=talos.platform, schematic=_STOCK_SCHEMATIC, installed=False)
+    if talos.board:  # It has no installer: its owner writes the image to a card.
+        update = {"extensions": talos.extensions, "installed": True}
+        image = image.model_copy(update=update)
+    return Hardware(
+        id=f"metal-{node.name}",
+        name=node.name,
+        host=node.host or node.name,
+        uuid=str(uuid.UUID(bytes=seed[:16], version=4)),
+        cores=4,
+        memory=8 * 2**30,
+        nics=(_nic(node, seed),),
+        disks=(system_disk, _data_disk(system_disk, node.install_disk, seed)),
+        image=image,
+    )
+
+
+def _nic(node: Node, seed: bytes) -> Nic:
+    wanted = node.interface
+    name = wanted.name if wanted and wanted.name else "end0" if node.talos and node.talos.board else "enp2s0"
+    return Nic(
+        name=name[:_LONGEST_LINK_NAME],
+        mac=wanted.mac if wanted and wanted.mac else f"02:{seed[:5].hex(':')}",
+        driver=_matching(wanted.driver if wanted else None, "igc"),
+    )
+
+
+def _matching(pattern: str | None, otherwise: str) -> str:
+    return pattern.replace("*", "X") if pattern else otherwise
+
+
+def _system_disk(wanted: InstallDisk, seed: bytes) -> Disk:
+    path = wanted.path or ""
+    is_nvme, is_card = wanted.type == "nvme" or "nvme" in path, wanted.type == "sd" or "mmc" in path
+    transport = "nvme" if is_nvme else "mmc" if is_card else "sata"
+    is_link = path.startswith("/dev/disk/")
+    return Disk(
+        path=path if path and not is_link else _PATHS[transport],
+        symlinks=(path,) if is_link else (),
+        size=_fitting_size(wanted.size),
+        model=_matching(wanted.model, "Lab System Disk"),
+        serial=_matching(wanted.serial, f"SYS-{seed[:4].hex().upper()}"),
+        wwid=_matching(wanted.wwid, ""),
+        uuid=_matching(wanted.uuid, ""),
+        modalias=_matching(wanted.modalias, ""),
+        bus_path=_matching(wanted.bus_path, ""),
+        transport=transport,
+        rotational=wanted.type == "hdd",
+    )
+
+
+def _data_disk(system_disk: Disk, wanted: InstallDisk | None, seed: bytes) -> Disk:
+    """Must never be wiped. It is /dev/sda, Talos's default, wherever the system disk is not."""
+    at_least = wanted and wanted.size and wanted.size.startswith(">")
+    return Disk(
+        path="/dev/sdb" if system_disk.path == "/dev/sda" else "/dev/sda",
+        size=system_disk.size // 4 if at_least else system_disk.size * 16,
+        model="Lab Data Disk",
+        serial=f"DATA-{seed[:4].hex().upper()}",
+        rotational=not system_disk.rotational,
+    )
+
+
+def _fitting_size(condition: str | None) -> int:
+    found = _SIZE.fullmatch(condition or "")
+    if found is None:
+        return _USUAL_SIZE
+    side, number, prefix, binary = found.groups()
+    size = int(float(number) * (1024 if binary else 1000) ** " kmgtp".index(prefix.lower() or " "))
+    return size + {">": size // 10, "<": -size // 10, "": 0}[side]

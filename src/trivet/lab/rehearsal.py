@@ -1,0 +1,111 @@
+"""The lab's copy of a cluster file: the same, but for credentials, trust anchors and where files are."""
+
+import dataclasses
+import hashlib
+import re
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from trivet.lab.folder import LabFolder
+from trivet.spec import Cluster, SecretRef
+from trivet.spec.yamlio import dump, read_documents
+
+_EMBEDDED_SECRET = re.compile(r"\$\{secret:([^}]+)\}")
+_PATCHES = ("talos.patches", "talos.controlPlanePatches", "talos.workerPatches", "nodes.*.talos.patches")
+_MANIFESTS = ("addons.*.manifests", "addons.*.manifests.path")
+
+
+def secret_refs(value: object) -> set[SecretRef]:
+    """Every secret that a loaded file, or a part of one, refers to."""
+    return set(_refs(value))
+
+
+def _refs(value: object) -> Iterator[SecretRef]:
+    if isinstance(value, SecretRef):
+        yield value
+    elif isinstance(value, str):
+        yield from (SecretRef(secret=key) for key in _EMBEDDED_SECRET.findall(value))
+    elif isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
+        yield from _refs(vars(value))
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _refs(item)
+
+
+def key_for(ref: SecretRef) -> str:
+    """Under which the lab's own secrets hold what stands in for `ref`."""
+    if ref.file:
+        return f"file-{hashlib.sha256(bytes(ref.file)).hexdigest()[:12]}"
+    return ref.secret or f"env-{ref.env}"
+
+
+def proxmox_token_keys(cluster: Cluster) -> set[str]:
+    sections: list[Any] = [cluster.proxmox, *(host.proxmox for host in cluster.hosts.values())]
+    if cluster.proxmox:
+        sections += [cluster.proxmox.cloud_controller, cluster.proxmox.csi]
+    return {key_for(section.token) for section in sections if section and section.token}
+
+
+def lab_copy(cluster: Cluster, folder: LabFolder, fingerprints: list[str]) -> str:
+    home, refs = cluster.path.parent, secret_refs(cluster)
+
+    def absolute(path: Any) -> Any:
+        return str(home / Path(path).expanduser()) if isinstance(path, str) else path
+
+    def trust_the_lab(section: dict[str, Any]) -> dict[str, Any]:
+        if not section.keys() & {"url", "ca", "fingerprint"}:
+            return section
+        anchor = {"fingerprint": fingerprints} if section.get("fingerprint") else {"ca": str(folder.proxmox_ca)}
+        return _without(section, "ca", "fingerprint") | anchor
+
+    def replace_secrets(value: Any) -> Any:
+        if isinstance(value, list):
+            return [replace_secrets(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        for ref in refs:
+            if value == {"env": ref.env} or (value.keys() == {"file"} and _same_file(absolute(value["file"]), ref)):
+                return {"secret": key_for(ref)}
+        return {key: replace_secrets(item) for key, item in value.items()}
+
+    changes: dict[str, Callable[[Any], Any]] = {
+        "proxmox": trust_the_lab,
+        "hosts.*.proxmox": trust_the_lab,
+        "records.*.ca": lambda _: str(folder.outside_ca),
+        "ssh": lambda ssh: _without(ssh, "key"),
+        "nodes.*.ssh": lambda ssh: _without(ssh, "key"),
+        "maintenance.backup.to.directory": lambda path: str(folder.path / "directories" / Path(str(path)).name),
+        "addons.*.chart": lambda chart: absolute(chart) if str(chart).startswith(".") else chart,
+        **dict.fromkeys(_MANIFESTS, absolute),
+        **dict.fromkeys(_PATCHES, lambda patch: absolute(patch.removeprefix("@")) if isinstance(patch, str) else patch),
+    }
+    data = replace_secrets(read_documents(cluster.path)[0]) | {"secrets": str(folder.secrets)}
+    for place, change in changes.items():
+        data = _changed(data, place.split("."), change)
+    return "# The lab's copy, made again by each `trivet lab up` and `trivet lab run`. Edit the original.\n" + dump(
+        data
+    )
+
+
+def _same_file(path: object, ref: SecretRef) -> bool:
+    return isinstance(path, str) and ref.file is not None and Path(path).resolve() == ref.file.resolve()
+
+
+def _without(section: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in section.items() if key not in keys}
+
+
+def _changed(value: Any, place: list[str], change: Callable[[Any], Any]) -> Any:
+    """Lists on the way to `place`, and at it, stand for each of their items."""
+    if isinstance(value, list):
+        return [_changed(item, place, change) for item in value]
+    if value is None:
+        return None
+    if not place:
+        return change(value)
+    if not isinstance(value, dict):
+        return value
+    return {key: _changed(item, place[1:], change) if place[0] in (key, "*") else item for key, item in value.items()}

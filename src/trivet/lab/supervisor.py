@@ -1,0 +1,64 @@
+"""A lab's first process. It holds the world, takes orders, and takes everything with it when it ends."""
+
+import asyncio
+import logging
+import socket
+import sys
+from contextlib import AsyncExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from trivet.errors import TrivetError
+from trivet.lab.control import take_orders
+from trivet.lab.folder import LabFolder
+from trivet.lab.relay import relay
+from trivet.lab.site import Blueprint
+from trivet.lab.world import World
+
+
+class Supervisor:
+    def __init__(self, folder: LabFolder, door: socket.socket, stack: AsyncExitStack) -> None:
+        self._folder = folder
+        self._door = door
+        self._stack = stack
+        self._world: World | None = None
+
+    @property
+    def world(self) -> World:
+        if self._world is None:
+            raise TrivetError(f"lab {self._folder.name} was never finished; run `trivet lab up` again")
+        return self._world
+
+    async def build(self, argument: Any) -> dict[str, Any]:
+        blueprint = Blueprint.model_validate(argument)
+        if self._world is None:
+            self._world = World(self._folder, blueprint, self._stack)
+            await self._world.start()
+            await asyncio.start_server(partial(relay, self._world.router), sock=self._door)
+        return (await self._world.build(blueprint)).model_dump()
+
+    async def machines(self, _: None) -> list[dict[str, object]]:
+        return self.world.machines()
+
+
+async def supervise(folder: LabFolder, door: socket.socket) -> None:
+    async with AsyncExitStack() as stack:
+        supervisor = Supervisor(folder, door, stack)
+        await take_orders(
+            folder,
+            {
+                "build": supervisor.build,
+                "machines": supervisor.machines,
+                "kill": lambda name: supervisor.world.kill(name),
+                "cut": lambda name: supervisor.world.cut(name),
+                "heal": lambda name: supervisor.world.heal(name),
+            },
+        )
+        print("ready", flush=True)
+        await asyncio.Event().wait()
+
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(name)s: %(message)s")
+    asyncio.run(supervise(LabFolder(Path(sys.argv[1])), socket.socket(fileno=int(sys.argv[2]))))

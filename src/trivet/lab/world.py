@@ -1,0 +1,136 @@
+"""Everything inside a lab's namespaces but the cluster: network, machines, Proxmox and the outside world."""
+
+import asyncio
+import uuid
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from trivet.errors import InputError
+from trivet.lab.authority import Authority
+from trivet.lab.factory import Factory
+from trivet.lab.folder import LabFolder
+from trivet.lab.hardware import Boot, Hardware
+from trivet.lab.http import Handler, serve
+from trivet.lab.hypervisors import Hypervisors
+from trivet.lab.proxmox import Datacenter
+from trivet.lab.rack import NamespaceRack
+from trivet.lab.router import Router
+from trivet.lab.site import Blueprint, ProxmoxAccess
+from trivet.lab.switch import Switch
+
+_FACTORY = "factory.talos.dev"
+_TOKEN_ID = "trivet@pve!lab"
+
+
+def _has_one_user() -> bool:
+    return Path("/proc/self/uid_map").read_text().split()[2] == "1"
+
+
+class World:
+    def __init__(self, folder: LabFolder, blueprint: Blueprint, stack: AsyncExitStack) -> None:
+        self.router = Router(blueprint.site)
+        self._folder = folder
+        self._blueprint = blueprint
+        self._stack = stack
+        self._authority = Authority("trivet lab outside world")
+        self._factory = Factory()
+        self._switch = Switch()
+        self._rack = NamespaceRack(folder.machines, self._switch, self._describe)
+        self._proxmox: dict[str, Hypervisors] = {}
+        self._token_secret = str(uuid.uuid4())
+
+    async def start(self) -> None:
+        self._folder.shared.mkdir(exist_ok=True)
+        self._folder.proxmox.mkdir(exist_ok=True)
+        self._folder.outside_ca.write_text(self._authority.pem)
+        await self._switch.start()
+        await self._publish(_FACTORY, self._factory.handle)
+
+    async def build(self, blueprint: Blueprint) -> ProxmoxAccess:
+        """Adds whatever of `blueprint` is not there yet, and says how to reach Proxmox."""
+        self._blueprint, site = blueprint, blueprint.site
+        await self.router.configure(site, self._switch)
+        for key, wanted in site.proxmox.items():
+            if key not in self._proxmox:
+                log_file = self._folder.proxmox / (f"host-{key}.jsonl" if key else "cluster.jsonl")
+                datacenter = Datacenter(self._rack, fetch=self._factory.fetch, log_file=log_file)
+                datacenter.add_token(_TOKEN_ID, self._token_secret)
+                await self._stack.enter_async_context(datacenter)
+                self._proxmox[key] = Hypervisors(datacenter, self.router, self._switch)
+            await self._proxmox[key].configure(wanted)
+        new = [hardware for hardware in site.metal if hardware.id not in self._rack.hardware]
+        await asyncio.gather(*map(self._rack.power_on, new))
+        return ProxmoxAccess(
+            token=f"{_TOKEN_ID}={self._token_secret}",
+            authorities="".join(each.datacenter.authority.pem for each in self._proxmox.values()),
+            fingerprints=[fingerprint for each in self._proxmox.values() for fingerprint in each.fingerprints],
+        )
+
+    def machines(self) -> list[dict[str, object]]:
+        nodes = {machine: node for node, machine in self._blueprint.site.machine_names.items()}
+        return [
+            {
+                "id": hardware.id,
+                "node": nodes.get(hardware.name, hardware.name),
+                "host": hardware.host,
+                "running": self._rack.is_running(hardware.id),
+            }
+            for hardware in self._rack.hardware.values()
+        ]
+
+    async def kill(self, name: str) -> None:
+        proxmox, machines = self._targets(name)
+        if proxmox:
+            await proxmox.kill(name)
+        await asyncio.gather(*(self._rack.power_off(machine.id, graceful=False) for machine in machines))
+
+    async def cut(self, name: str) -> None:
+        proxmox, machines = self._targets(name)
+        if proxmox:
+            await proxmox.cut(name)
+        await self._rack.set_host_cut(name, cut=True)
+        for machine in machines:
+            if machine.host != name:
+                await self._rack.set_machine_cut(machine.id, cut=True)
+
+    async def heal(self, name: str) -> None:
+        proxmox, machines = self._targets(name)
+        for machine in machines:
+            if machine.host != name and any(each.is_dead(machine.host) for each in self._proxmox.values()):
+                raise InputError(f"{name} is on {machine.host}, which is dead: `trivet lab heal {machine.host}`")
+        await self._rack.set_host_cut(name, cut=False)
+        for machine in machines:
+            await self._rack.set_machine_cut(machine.id, cut=False)
+        if proxmox:
+            await proxmox.heal(name)  # Proxmox starts only the VMs that are set to start with their host.
+        else:
+            await asyncio.gather(*map(self._rack.power_on, machines))
+
+    def _targets(self, name: str) -> tuple[Hypervisors | None, list[Hardware]]:
+        """The Proxmox cluster that has a host of this name, and the machines of this node or host."""
+        names = self._blueprint.site.machine_names
+        proxmox = next((each for each in self._proxmox.values() if name in each.datacenter.hosts), None)
+        everything = self._rack.hardware.values()
+        machines = [each for each in everything if each.host == name or each.name == names.get(name, name)]
+        if proxmox or machines:
+            return proxmox, machines
+        if name in names:
+            raise InputError(f"{name} has no machine yet; `trivet lab up` makes it")
+        hosts = {each.host for each in everything}.union(*(each.datacenter.hosts for each in self._proxmox.values()))
+        raise InputError(f"the lab has no node or host {name!r}; it has {', '.join(sorted({*names, *hosts}))}")
+
+    async def _publish(self, name: str, handler: Handler) -> None:
+        """Puts a service of the outside world at https://NAME."""
+        address = str(self.router.locate(name))
+        await self._switch.add_address(address)
+        await self._stack.enter_async_context(serve(handler, address, 443, tls=self._authority.issue(name).context))
+
+    def _describe(self, hardware: Hardware) -> Boot:
+        return Boot(
+            hardware=hardware,
+            leases=self.router.lease(hardware),
+            programs=self._blueprint.programs,
+            unprivileged=_has_one_user(),
+            trusted_ca=self._authority.pem,
+            shared=self._folder.shared,
+        )

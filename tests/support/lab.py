@@ -1,0 +1,120 @@
+"""A lab for scenario tests, driven through the ordinary command line."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from trivet.lab import control
+from trivet.lab.folder import LabFolder
+
+
+class Lab:
+    """`with Lab(tmp_path, text) as lab: lab.up(); lab.run("kubectl", "get", "nodes")`. Leaving takes it down.
+
+    Commands return a `CompletedProcess` with text, and fail the test unless their exit status is `status`
+    (None takes any). `outputs` keeps all that they printed.
+    """
+
+    def __init__(self, home: Path, text: str, env: dict[str, str] | None = None):
+        self.file = home / "cluster.yaml"
+        self.state = home / "state"
+        self.env = {**os.environ, "XDG_STATE_HOME": str(self.state), "TRIVET_FILE": str(self.file), **(env or {})}
+        self.outputs: list[str] = []
+        self._started: list[subprocess.Popen] = []
+        home.mkdir(parents=True, exist_ok=True)
+        self.file.write_text(text)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.down()
+
+    @property
+    def folder(self) -> LabFolder:
+        (path,) = (self.state / "trivet" / "labs").iterdir()
+        return LabFolder(path)
+
+    def edit(self, old: str, new: str) -> None:
+        """Changes the user's file; the next command sees it."""
+        text = self.file.read_text()
+        assert old in text, f"{old!r} is not in the file"
+        self.file.write_text(text.replace(old, new))
+
+    def command(self, *arguments, status=0, stdin="", timeout=800) -> subprocess.CompletedProcess:
+        """Runs `trivet lab ARGUMENTS`."""
+        done = subprocess.run(
+            self._words(*arguments), env=self.env, input=stdin, capture_output=True, text=True, timeout=timeout
+        )
+        self.outputs += [done.stdout, done.stderr]
+        assert status in (None, done.returncode), f"{arguments} gave {done.returncode}:\n{done.stdout}\n{done.stderr}"
+        return done
+
+    def up(self, *, empty=False, **options):
+        return self.command("up", *(["--empty"] if empty else []), **options)
+
+    def run(self, *command, **options):
+        return self.command("run", "--", *command, **options)
+
+    def trivet(self, *arguments, **options):
+        return self.run("trivet", *arguments, **options)
+
+    def kubectl(self, *arguments, **options):
+        return self.run("kubectl", *arguments, **options)
+
+    def start(self, *command) -> subprocess.Popen:
+        """The process is the command itself, so `.kill()` kills it. Its stdout carries its stderr too."""
+        process = subprocess.Popen(
+            self._words("run", "--", *command),
+            env=self.env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        self._started.append(process)
+        return process
+
+    def kill(self, name: str) -> None:
+        self.command("kill", name)
+
+    def cut(self, name: str) -> None:
+        self.command("cut", name)
+
+    def heal(self, name: str) -> None:
+        self.command("heal", name)
+
+    def down(self) -> None:
+        while self._started:
+            with self._started.pop() as process:
+                process.kill()
+        self.command("down")
+
+    def machines(self) -> list[dict]:
+        """The `id`, `node`, `host` and `running` of each machine that has had power and still exists."""
+        return control.order(self.folder, "machines")
+
+    def disks(self, node: str) -> Path:
+        """Holds the machine's `var`, `system` and `console.log`."""
+        (machine,) = (each for each in self.machines() if each["node"] == node)
+        return self.folder.machines / machine["id"]
+
+    def proxmox_writes(self) -> list[dict]:
+        exchanges = [each for log in sorted(self.folder.proxmox.glob("*.jsonl")) for each in _json_lines(log)]
+        return [exchange for exchange in exchanges if exchange["method"] != "GET"]
+
+    def talos_writes(self) -> dict[str, list[dict]]:
+        """The calls that changed each node."""
+        return {
+            machine["node"]: _json_lines(self.folder.machines / machine["id"] / "system/lab/writes.jsonl")
+            for machine in self.machines()
+        }
+
+    def _words(self, *arguments) -> list[str]:
+        return [sys.executable, "-m", "trivet", "lab", *map(str, arguments)]
+
+
+def _json_lines(path: Path) -> list[dict]:
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
