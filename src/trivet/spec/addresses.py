@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator
 
-from trivet.spec.model import Many, Parsed
+from trivet.spec.model import Many, Parsed, Some
 from trivet.spec.problems import Invalid
 from trivet.spec.values import text
 
@@ -49,8 +49,6 @@ def _network(value: Any) -> IPNetwork:
 def _one_for_each_family(values: tuple[Family, ...]) -> tuple[Family, ...]:
     if len({value.version for value in values}) < len(values):
         raise Invalid("takes at most one IPv4 and one IPv6 value; remove the others")
-    if not values:
-        raise Invalid("is empty; give a value, or remove it")
     return values
 
 
@@ -114,7 +112,7 @@ def _fingerprint(value: Any) -> str:
 Address = Annotated[IPAddress, Parsed(address, "address")]
 Subnet = Annotated[IPNetwork, Parsed(_network, "subnet")]
 AddressPerFamily = Annotated[Many[Address], AfterValidator(_one_for_each_family)]
-SubnetPerFamily = Annotated[Many[Subnet], AfterValidator(_one_for_each_family)]
+SubnetPerFamily = Annotated[Some[Subnet], AfterValidator(_one_for_each_family)]
 DnsName = Annotated[str, Parsed(dns_name, "DNS name")]
 NameOrAddress = Annotated[str, Parsed(host, "name or address")]
 CertificateName = Annotated[str, Parsed(_certificate_name, "name or address")]

@@ -9,9 +9,15 @@ from trivet.spec.model import Stranger
 from trivet.spec.problems import Flaw, Invalid, Key, Problem, closest, suggest
 from trivet.spec.sections.talos import BadPatchFile
 
+MAX_TOLD = 200
+
 
 def explain(error: ValidationError) -> Iterator[Flaw | Problem]:
-    details = error.errors(include_url=False)
+    details = error.errors(include_url=False)[:MAX_TOLD]
+    if error.error_count() > MAX_TOLD:
+        yield Flaw(
+            (), "too-many-problems", f"has {error.error_count()} mistakes; mend the first {MAX_TOLD} to see more"
+        )
     # A misspelt key is one mistake, not also a missing one.
     meant = {
         (*detail["loc"][:-1], closest(str(detail["loc"][-1]), detail["input"].known))

@@ -1,29 +1,86 @@
-"""Loading a cluster file."""
+"""Loading a cluster file: parse, validate each section, then judge the whole."""
 
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
 from trivet.spec.cluster import Cluster
-from trivet.spec.explain import explain
+from trivet.spec.explain import MAX_TOLD, explain
 from trivet.spec.members import expand
-from trivet.spec.model import Context
-from trivet.spec.problems import Flaw, SpecError
+from trivet.spec.model import Context, keys_of
+from trivet.spec.problems import Flaw, Key, Problem, SpecError, closest
 from trivet.spec.resolve import resolve
-from trivet.spec.sections.file import ClusterFile
-from trivet.spec.source import parse, read_text
+from trivet.spec.rules import judge
+from trivet.spec.rules.rule import Subject
+from trivet.spec.sections.file import FORMAT, ClusterFile
+from trivet.spec.source import Source, parse, read_text, refusal
+
+# A key that gives away another tool's file, and the importer for it.
+_FOREIGN = {"clusterName": "talhelper", "apiVersion": "k0sctl"}
 
 
 def load(path: Path | str) -> Cluster:
     """Read and validate a cluster file, offline and without any secret. Raises SpecError with every problem."""
     source = parse(read_text(Path(path)), str(path))
+    document = _only_document(source)
     path = Path(path).absolute()
+    context = Context(source, path.parent)
+    found: list[Flaw | Problem] = list(source.duplicates)
+    broken: set[str] = set()
     try:
-        file = ClusterFile.model_validate(source.documents[0], context=Context(source, path.parent))
+        file = ClusterFile.model_validate(document, context=context)
     except ValidationError as error:
-        raise SpecError(source.locate(each) if isinstance(each, Flaw) else each for each in explain(error)) from None
+        found += explain(error)
+        faults = [detail["loc"] for detail in error.errors()]
+        if len(faults) > MAX_TOLD:
+            raise _failure(source, found) from None
+        # A misspelt section is as broken as the one that was meant.
+        broken = {closest(str(key[0]), keys_of(ClusterFile)) or "" for key in faults}
+        file = ClusterFile.model_validate(_without(document, faults), context=context)
+
     flaws: list[Flaw] = []
-    cluster = resolve(file, expand(file.nodes, flaws), path)
-    if flaws or source.duplicates:
-        raise SpecError([*source.duplicates, *map(source.locate, flaws)])
+    members = expand(file.nodes, flaws)
+    if flaws:
+        broken.add("nodes")
+    cluster = resolve(file, members, path)
+    present = [member for member in members if not member.entry.absent]
+    found += [*flaws, *judge(Subject(file, cluster, list(zip(cluster.nodes, present, strict=True))), broken)]
+    if found:
+        raise _failure(source, found)
     return cluster
+
+
+def _failure(source: Source, found: list[Flaw | Problem]) -> SpecError:
+    problems = [source.locate(each) if isinstance(each, Flaw) else each for each in found]
+    # Nothing else can be judged in a file of another format.
+    problems = [problem for problem in problems if problem.code == "unknown-format"] or problems
+    return SpecError(sorted(problems, key=lambda each: (each.file != source.name, each.file, each.line or 0)))
+
+
+def _only_document(source: Source) -> dict[str, Any]:
+    if not source.documents:
+        raise refusal(source.name, None, "empty", "is empty; delete it, and `trivet init` writes one to start from")
+    document, *others = source.documents
+    if not isinstance(document, dict):
+        raise refusal(source.name, 1, "wrong-type", f"is not a cluster file; start it with `format: {FORMAT}`")
+    if "format" not in document:
+        for key, tool in _FOREIGN.items():
+            if key in document:
+                message = f"is not a cluster file; if it is one of {tool}'s, convert it with `trivet import {tool}`"
+                raise refusal(source.name, None, "wrong-type", message)
+    if others:
+        raise refusal(source.name, source.line_of(others[0]), "syntax", "starts a second document; remove the ---")
+    return document
+
+
+def _without(document: dict[str, Any], faults: list[Key]) -> dict[str, Any]:
+    """The document less its faulty sections and nodes, so that the rest can be judged in the same run."""
+    sections = {key[0] for key in faults}
+    sound = {name: value for name, value in document.items() if name not in sections}
+    if "nodes" in sections and isinstance(nodes := document["nodes"], dict):
+        # A group and its members' entries stand or fall together.
+        names = {str(key[1]) for key in faults if key[0] == "nodes"}
+        names |= {name.rpartition("-")[0] for name in names} & nodes.keys()
+        sound["nodes"] = {name: entry for name, entry in nodes.items() if not names & {name, name.rpartition("-")[0]}}
+    return {**sound, "format": FORMAT, "name": "unnamed"}

@@ -1,12 +1,12 @@
 """The base of every section of the file, and the means to describe its keys."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 from pydantic_core import core_schema
 
@@ -22,6 +22,7 @@ class Context:
 
     source: Source
     folder: Path
+    patch_files: dict[Path, list[Any]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Model(BaseModel):
             return {}
         if not isinstance(data, dict):
             return {cls.shorthand: data} if cls.shorthand and not isinstance(data, list | cls) else data
-        is_section = _keys(cls)
+        is_section = keys_of(cls)
         prepared: dict[str, Any] = {}
         for name, value in data.items():
             if name not in is_section:
@@ -83,17 +84,14 @@ def key_of(model: type[Model], attribute: str) -> str:
 
 
 @cache
-def _keys(model: type[Model]) -> dict[str, bool]:
+def keys_of(model: type[Model]) -> dict[str, bool]:
     """A model's keys, and whether each is itself a section. Left empty, a section is there; another key is not."""
-    return {
-        key_of(model, name): any(
-            isinstance(kind, type) and issubclass(kind, Model)
-            for kind in (
-                get_args(field.annotation)[:1] if type(None) in get_args(field.annotation) else [field.annotation]
-            )
-        )
-        for name, field in model.model_fields.items()
-    }
+    keys = {}
+    for name, described in model.model_fields.items():
+        kind = described.annotation
+        kind = get_args(kind)[0] if type(None) in get_args(kind) else kind
+        keys[key_of(model, name)] = isinstance(kind, type) and issubclass(kind, Model) and not kind.shorthand
+    return keys
 
 
 def key(description: str, default: Any = ..., *, name: str | None = None) -> Any:
@@ -131,4 +129,11 @@ class _OneOrMore:
         return {"anyOf": [several["items"], several]}
 
 
+def _not_empty(values: tuple[T, ...]) -> tuple[T, ...]:
+    if not values:
+        raise Invalid("is empty; give at least one value")
+    return values
+
+
 Many = Annotated[tuple[T, ...], _OneOrMore()]
+Some = Annotated[Many[T], AfterValidator(_not_empty)]

@@ -23,9 +23,9 @@ _label_key = matching(
 _label_value = matching(f"({_WORD})?", "a label's value", f"use {_WORD_RULE}", "bad-label")
 
 
-def _name(value: Any, pattern: str) -> str:
+def _name(value: Any) -> str:
     written = text(value)
-    if len(written) > 63 or not re.fullmatch(pattern, written):
+    if not re.fullmatch(DNS_LABEL, written):
         mended = re.sub(r"[^a-z0-9]+", "-", written.lower())[:63].strip("-")
         fix = f", as in {mended}" if mended else ""
         raise Invalid(f"{written[:80]!r} is not a valid name; use at most 63 of a-z, 0-9 and '-'{fix}", "bad-name")
@@ -57,9 +57,7 @@ def _taint(value: Any) -> Taint:
         raise Invalid(str(error), "bad-taint") from None
 
 
-Name = Annotated[str, Parsed(lambda value: _name(value, DNS_LABEL), "name")]
-# Machines that were named before they were imported may carry their domain.
-NodeName = Annotated[str, Parsed(lambda value: _name(text(value).removesuffix("."), _SUBDOMAIN), "name")]
+Name = Annotated[str, Parsed(_name, "name")]
 ObjectName = Annotated[str, shaped(_SUBDOMAIN, "a Kubernetes name", "use a-z, 0-9, '-' and '.'")]
 HostName = Annotated[str, Parsed(matching(_WORD, "a valid name", f"use {_WORD_RULE}", "bad-name"), "name")]
 LabelKey = Annotated[str, Parsed(_label_key, "key")]

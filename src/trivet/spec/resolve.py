@@ -1,11 +1,13 @@
 """From the file as written to the cluster that it means."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from trivet.spec.cluster import Cluster, Host, Node, NodeSsh, NodeTalos
 from trivet.spec.members import Member, merge
 from trivet.spec.names import Taint
+from trivet.spec.sections.addons import Bgp
 from trivet.spec.sections.dns import Zone
 from trivet.spec.sections.file import ClusterFile, Sections
 from trivet.spec.sections.k0s import CoreOs, K0s, LoadBalancer
@@ -20,7 +22,7 @@ WITNESS_TAINT = Taint(WITNESS_LABEL, "", "NoSchedule")
 
 def resolve(file: ClusterFile, members: list[Member], path: Path) -> Cluster:
     present = [member for member in members if not member.entry.absent]
-    candidates = proxmox_hosts(file, members)
+    candidates = proxmox_hosts(file, present)
     only_host = candidates[0] if len(candidates) == 1 else None
     nodes = tuple(_node(file, member, only_host) for member in present)
     hosts = {}
@@ -37,7 +39,7 @@ def resolve(file: ClusterFile, members: list[Member], path: Path) -> Cluster:
     )
 
 
-def proxmox_hosts(file: ClusterFile, members: list[Member]) -> list[str]:
+def proxmox_hosts(file: ClusterFile, members: Sequence[Member]) -> list[str]:
     """The hosts that VMs name, and those under `hosts` that are not bare-metal nodes' own."""
     metal = {(*member.entry.host, member.name)[0] for member in members if not member.entry.vm}
     declared = [name for name, host in file.hosts.items() if host.proxmox or name not in metal]
@@ -59,6 +61,8 @@ def _sections(file: ClusterFile, nodes: tuple[Node, ...]) -> dict[str, Any]:
         fill("proxmox", region=file.name)
     if cilium := file.cilium:
         fill("cilium", announce="bgp" if cilium.bgp else "l2" if cilium.load_balancer_pool else None)
+        if cilium.announce == "bgp":
+            fill("cilium", bgp=Bgp.model_construct())
         if file.kubernetes:
             fill("kubernetes", cni="none", kube_proxy=False)
     if file.addons:

@@ -14,7 +14,7 @@ from trivet.spec.scalars import resolve
 
 MAX_BYTES = 8 * 2**20
 MAX_DEPTH = 64
-MAX_VALUES = 1_000_000
+MAX_VALUES = 500_000
 MAX_EXPANDED_BYTES = 64 * 2**20
 
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)

@@ -117,7 +117,10 @@ def _duration(value: Any) -> int:
         raise Invalid(f"{written} has no unit; write {written}s, {written}m or {written}h", "no-unit")
     if not re.fullmatch(r"([0-9]{1,6}[smhd]){1,4}", written):
         raise Invalid(f"{written[:40]!r} is not a duration; write one such as 15s, 10m, 1h30m or 7d")
-    return sum(int(amount) * _SECONDS[unit] for amount, unit in re.findall(r"([0-9]+)(.)", written))
+    seconds = sum(int(amount) * _SECONDS[unit] for amount, unit in re.findall(r"([0-9]+)(.)", written))
+    if not seconds:
+        raise Invalid("is no time at all; write 1s or more")
+    return seconds
 
 
 def local_path(value: Any, context: Context) -> Path:

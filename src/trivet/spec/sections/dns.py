@@ -4,10 +4,10 @@ import re
 from enum import StrEnum
 from typing import Annotated, Any, Self
 
-from pydantic import model_validator
+from pydantic import BeforeValidator, model_validator
 
 from trivet.spec.addresses import Address, DnsName, IPAddress, NameOrAddress, WebUrl, address
-from trivet.spec.model import Many, Model, Parsed, key
+from trivet.spec.model import Many, Model, Parsed, Some, key
 from trivet.spec.names import Annotations, Labels, Name, ObjectName
 from trivet.spec.problems import Invalid, suggest
 from trivet.spec.schedule import Schedule
@@ -70,6 +70,20 @@ def _record_name(value: Any) -> str:
     return name
 
 
+def _spelt_once(names: Any) -> Any:
+    """Two spellings of one name would otherwise become one key, and the first would be lost."""
+    spellings: dict[str, str] = {}
+    for name in names if isinstance(names, dict) else ():
+        first = spellings.setdefault(name.strip().lower().removesuffix("."), name)
+        if first != name:
+            raise Invalid(f"is the same name as {first}; keep one of the two", "duplicate-key", (name,))
+    return names
+
+
+RecordName = Annotated[str, Parsed(_record_name, "name")]
+RecordTarget = Annotated[Target | IPAddress, Parsed(_target, "target")]
+
+
 class Tsig(Model):
     name: Text = key("The key's name.")
     secret: Secret = key("The key, in base64.")
@@ -90,9 +104,9 @@ _PROVIDERS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
 
 class Zone(Model):
     provider: Annotated[str, choice(_PROVIDERS)] = key("Who serves the zone; `cluster` is the `dns` section.")
-    names: dict[
-        Annotated[str, Parsed(_record_name, "name")], Many[Annotated[Target | IPAddress, Parsed(_target, "target")]]
-    ] = key("Names in the zone (`@` is the zone itself): `control-planes`, `vip`, `public-address` or addresses.")
+    names: Annotated[dict[RecordName, Some[RecordTarget]], BeforeValidator(_spelt_once)] = key(
+        "Names in the zone (`@` is the zone itself): `control-planes`, `vip`, `public-address` or addresses."
+    )
     ttl: Annotated[int, between(1, 604_800)] = key("The records' time to live, in seconds.", 300)
     token: Secret | None = key("The API token, for `digitalocean`, `cloudflare` and `technitium`.", None)
     url: WebUrl | None = key("The server's API, for `technitium`.", None)
@@ -113,4 +127,4 @@ class Zone(Model):
         return self
 
 
-Records = dict[DnsName, Zone]
+Records = Annotated[dict[DnsName, Zone], BeforeValidator(_spelt_once)]

@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 from trivet.spec.model import Model, Parsed, key
-from trivet.spec.names import HostName, Name, NodeName
+from trivet.spec.names import HostName, Name
 from trivet.spec.problems import Invalid
 from trivet.spec.sections.addons import Addon, Cilium
 from trivet.spec.sections.dns import Dns, Records
@@ -50,4 +50,4 @@ class Sections(Model):
 class ClusterFile(Sections):
     secrets: LocalPath | None = key("The encrypted secrets. Default: `NAME.secrets.sops.yaml` beside the file.", None)
     hosts: dict[HostName, HostEntry] = key("The physical machines, by name, where there is more to say of them.", dict)
-    nodes: dict[NodeName, NodeEntry] = key("The nodes and groups of nodes, by name.", dict)
+    nodes: dict[Name, NodeEntry] = key("The nodes and groups of nodes, by name.", dict)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import model_validator
 
 from trivet.spec.addresses import WebUrl, host
-from trivet.spec.model import Many, Model, Parsed, key
+from trivet.spec.model import Many, Model, Parsed, Some, key
 from trivet.spec.names import Image, Name, ObjectName
 from trivet.spec.problems import Invalid
 from trivet.spec.schedule import Schedule, TimeZone
@@ -67,7 +67,7 @@ class Job(Model):
 
 
 class Backup(Job):
-    to: Many[Destination] = key("Where backups go; each place gets its own job.")
+    to: Some[Destination] = key("Where backups go; each place gets its own job.")
     keep: Keep = key("How long they stay.", Keep.model_construct)
     encrypt: Boolean = key("Encrypt them with a key from the cluster's secrets.", True)
 

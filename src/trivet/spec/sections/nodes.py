@@ -67,7 +67,6 @@ class InstallDisk(Model):
     ) = key("A condition such as `>= 500GB`, which Talos reads: here GB is decimal.", None)
     type: Annotated[str, choice(("ssd", "hdd", "nvme", "sd"))] | None = key("Its kind.", None)
     bus_path: Text | None = key("Its bus path.", None)
-    name: Text | None = key("Its name in sysfs.", None)
     uuid: Text | None = key("Its UUID.", None)
     modalias: Text | None = key("Its modalias.", None)
 

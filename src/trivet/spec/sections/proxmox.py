@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 from trivet.spec.addresses import Fingerprint, Mac, url
-from trivet.spec.model import Many, Model, Parsed, key
+from trivet.spec.model import Many, Model, Parsed, Some, key
 from trivet.spec.names import HostName, Labels, LabelValue, ObjectName
 from trivet.spec.problems import Invalid
 from trivet.spec.sections.addons import BgpKeys
@@ -44,7 +44,7 @@ class Csi(CloudController):
 
 
 class Proxmox(Model):
-    urls: Many[ApiUrl] = key("The API. Give several hosts of a cluster, so that one may be off.", name="url")
+    urls: Some[ApiUrl] = key("The API. Give several hosts of a cluster, so that one may be off.", name="url")
     token: Secret = key("The API token, as `USER@REALM!NAME=SECRET`.")
     ca: LocalPath | None = key("The CA that signed the hosts' certificates. Default: the system's.", None)
     fingerprints: Many[Fingerprint] = key("The hosts' certificates, in place of a CA.", (), name="fingerprint")

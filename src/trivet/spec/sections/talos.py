@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from trivet.spec.model import Context, Many, Model, Parsed, key
@@ -40,14 +41,16 @@ def _patch(level: Level, value: Any, context: Context) -> Patch:
         path = local_path(value.removeprefix("@"), context)
         origin = os.path.relpath(path, context.folder)
         try:
-            documents = read_documents(path)
+            if path not in context.patch_files:
+                context.patch_files[path] = read_documents(path)
+            documents = context.patch_files[path]
         except SpecError as error:
             if error.problems[0].line is None:
                 raise Invalid(f"{path}: {error.problems[0].message}", error.problems[0].code) from None
             raise BadPatchFile(error.problems) from None
     else:
         documents = [value]
-        origin = f"{os.path.basename(context.source.name)}:{context.source.line_of(value)}"  # noqa: PTH119
+        origin = f"{Path(context.source.name).name}:{context.source.line_of(value)}"
     for document in documents:
         first = document[0] if isinstance(document, list) and document else document
         if isinstance(first, dict) and {"op", "path"} <= first.keys():
@@ -55,6 +58,8 @@ def _patch(level: Level, value: Any, context: Context) -> Patch:
             raise Invalid(message, "bad-patch")
         if not isinstance(document, dict):
             raise Invalid("is not a patch; write a mapping, or the path of a file of mappings", "bad-patch")
+        if "sops" in document:
+            raise Invalid("is encrypted with SOPS; use a plain patch, with ${secret:KEY} for its secrets", "bad-patch")
     return Patch(tuple(documents), origin, level)
 
 

@@ -1,0 +1,23 @@
+"""Whether the parts of a file fit together."""
+
+from collections.abc import Iterator
+
+from trivet.spec.problems import Flaw
+from trivet.spec.rules import layout, network, nodes, services, talos
+from trivet.spec.rules.rule import Rule, Subject
+
+RULES = [
+    each
+    for module in (layout, nodes, network, talos, services)
+    for each in vars(module).values()
+    if isinstance(each, Rule)
+]
+
+
+def judge(subject: Subject, broken: set[str]) -> Iterator[Flaw]:
+    """Apply every rule that relies on no broken section. A mistake in a group is told once, not for each member."""
+    told = set()
+    for flaw in (flaw for each in RULES if not each.relies_on & broken for flaw in each.apply(subject)):
+        if (flaw.key, flaw.code) not in told:
+            told.add((flaw.key, flaw.code))
+            yield flaw

@@ -1,0 +1,30 @@
+"""What a rule is."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from trivet.spec.cluster import Cluster, Node
+from trivet.spec.members import Member
+from trivet.spec.problems import Flaw
+from trivet.spec.sections.file import ClusterFile
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The file as written, the cluster that it means, and each node in both forms."""
+
+    file: ClusterFile
+    cluster: Cluster
+    nodes: list[tuple[Node, Member]]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`relies_on` names the sections whose absence the rule would misread; it waits until they are valid."""
+
+    apply: Callable[[Subject], Iterator[Flaw]]
+    relies_on: frozenset[str]
+
+
+def rule(*relies_on: str) -> Callable[[Callable[[Subject], Iterator[Flaw]]], Rule]:
+    return lambda apply: Rule(apply, frozenset(relies_on))
