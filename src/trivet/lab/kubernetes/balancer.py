@@ -1,0 +1,56 @@
+"""A TCP balancer on loopback, through which a node reaches whichever API server is up."""
+
+import asyncio
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+
+from trivet.lab.kubernetes.tasks import forever
+
+Upstreams = Callable[[], list[tuple[str, int]]]
+
+
+async def run_balancer(port: int, upstreams: Upstreams) -> None:
+    """Each connection goes to the first upstream that takes it."""
+    relays: set[asyncio.Task[None]] = set()
+
+    def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        relay = asyncio.create_task(_relay(reader, writer, upstreams))
+        relays.add(relay)
+        relay.add_done_callback(relays.discard)
+
+    server = await asyncio.start_server(accept, "127.0.0.1", port)
+    try:
+        await forever()
+    finally:
+        server.close()
+
+
+async def _relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, upstreams: Upstreams) -> None:
+    try:
+        for address, port in upstreams():
+            try:
+                async with asyncio.timeout(1):
+                    far_reader, far_writer = await asyncio.open_connection(address, port)
+            except OSError:
+                continue
+            _notice_silence(far_writer.get_extra_info("socket"))
+            await asyncio.gather(_copy(reader, far_writer), _copy(far_reader, writer))
+            return
+    finally:
+        writer.close()
+
+
+def _notice_silence(connection: socket.socket) -> None:
+    """A machine that loses power closes nothing, and a watch on it would wait for good."""
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in ((socket.TCP_KEEPIDLE, 2), (socket.TCP_KEEPINTVL, 1), (socket.TCP_USER_TIMEOUT, 5000)):
+        connection.setsockopt(socket.IPPROTO_TCP, option, value)
+
+
+async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    with suppress(OSError):
+        while data := await reader.read(65536):
+            writer.write(data)
+            await writer.drain()
+    writer.close()

@@ -1,0 +1,20 @@
+"""From an image's tag to the real program of that version."""
+
+import re
+from pathlib import Path
+
+Version = tuple[int, int, int]
+
+
+def image_tag(image: str) -> str:
+    return image.partition("@")[0].rpartition("/")[2].partition(":")[2]
+
+
+def parse_version(text: str) -> Version | None:
+    match = re.match(r"v?(\d+)\.(\d+)\.(\d+)", text)
+    return (int(match[1]), int(match[2]), int(match[3])) if match else None
+
+
+def program(versions: Path, tag: str, name: str) -> Path:
+    """Where the lab lacks the version there is no such file, and the program fails like an image that is not found."""
+    return versions / tag.partition("-")[0] / "bin" / name

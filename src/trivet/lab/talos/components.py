@@ -1,0 +1,94 @@
+"""What a machine config asks of each Kubernetes program. Pure."""
+
+import ipaddress
+from pathlib import Path
+
+from trivet.lab.kubernetes.control_plane import ApiServer, Component, ControlPlane
+from trivet.lab.kubernetes.kubelet import Kubelet, Login
+from trivet.lab.kubernetes.versions import image_tag, program
+from trivet.lab.talos.addressing import Addressing
+from trivet.lab.talos.config import Config
+from trivet.lab.talos.node_object import CONTROL_PLANE, shuns_workloads
+from trivet.lab.talos.storage import SECRETS
+
+_SECTIONS = {
+    "kubelet": "machine.kubelet",
+    "kube-apiserver": "cluster.apiServer",
+    "kube-controller-manager": "cluster.controllerManager",
+    "kube-scheduler": "cluster.scheduler",
+}
+
+
+def component(config: Config, versions: Path, name: str) -> Component:
+    section = _SECTIONS[name]
+    flags = config.strings(f"{section}.extraArgs")
+    if config.get("cluster.externalCloudProvider.enabled") and name in ("kubelet", "kube-controller-manager"):
+        flags.setdefault("cloud-provider", "external")
+    return Component(program(versions, image_tag(config.get(f"{section}.image")), name), flags)
+
+
+def api_port(config: Config) -> int:
+    return int(config.get("cluster.controlPlane.localAPIServerPort", 6443))
+
+
+def kube_prism_port(config: Config) -> int | None:
+    enabled = config.get("machine.features.kubePrism.enabled")
+    return int(config.get("machine.features.kubePrism.port", 7445)) if enabled else None
+
+
+def control_plane(config: Config) -> ControlPlane:
+    return ControlPlane(
+        authority=config.authority("cluster.ca"),
+        service_account_key=config.pem("cluster.serviceAccount.key"),
+        pod_subnets=config.pod_subnets,
+        service_subnets=config.service_subnets,
+        port=api_port(config),
+        secrets=SECRETS / "kubernetes",
+    )
+
+
+def api_server(config: Config, versions: Path, network: Addressing) -> ApiServer:
+    base = component(config, versions, "kube-apiserver")
+    keys = (("secretbox", "key2", "secretboxEncryptionSecret"), ("aescbc", "key1", "aescbcEncryptionSecret"))
+    return ApiServer(
+        program=base.program,
+        flags={"anonymous-auth": "false", **base.flags},
+        address=next(iter(_node_addresses(config, network)), ""),
+        issuer=config.get("cluster.controlPlane.endpoint"),
+        hosts=(*network.certified, config.endpoint[0], *config.get("cluster.apiServer.certSANs", [])),
+        dns_domain=config.get("cluster.network.dnsDomain", "cluster.local"),
+        etcd_authority=config.authority("cluster.etcd.ca"),
+        aggregator_authority=config.authority("cluster.aggregatorCA"),
+        admission=tuple(config.get("cluster.apiServer.admissionControl", [])),
+        encryption=tuple(
+            {provider: {"keys": [{"name": name, "secret": secret}]}}
+            for provider, name, key in keys
+            if (secret := config.get(f"cluster.{key}"))
+        ),
+    )
+
+
+def kubelet(config: Config, versions: Path, network: Addressing) -> Kubelet:
+    base, port = component(config, versions, "kubelet"), kube_prism_port(config)
+    server = f"https://127.0.0.1:{port}" if port else config.get("cluster.controlPlane.endpoint")
+    login = Login(network.hostname.lower(), server, config.pem("cluster.ca.crt"), config.get("cluster.token"))
+    resolvers = [str(ipaddress.ip_network(subnet)[10]) for subnet in config.service_subnets]
+    settings = {
+        "clusterDomain": config.get("cluster.network.dnsDomain", "cluster.local"),
+        "clusterDNS": config.get("machine.kubelet.clusterDNS", resolvers),
+        "seccompDefault": config.get("machine.kubelet.defaultRuntimeSeccompProfileEnabled", False),
+        **config.get("machine.kubelet.extraConfig", {}),
+    }
+    taints = settings.get("registerWithTaints", [])
+    if shuns_workloads(config) and all(each["key"] != CONTROL_PLANE for each in taints):
+        settings["registerWithTaints"] = [*taints, {"key": CONTROL_PLANE, "effect": "NoSchedule"}]
+    return Kubelet(base.program, login, _node_addresses(config, network), settings, base.flags)
+
+
+def _node_addresses(config: Config, network: Addressing) -> tuple[str, ...]:
+    """At most one of each family."""
+    families = ["::/0" if ":" in subnet else "0.0.0.0/0" for subnet in config.service_subnets]
+    first: dict[bool, str] = {}
+    for address in network.own(config.get("machine.kubelet.nodeIP.validSubnets") or families):
+        first.setdefault(":" in address, address)
+    return tuple(first.values())

@@ -1,0 +1,141 @@
+"""etcd as Talos runs it: it waits to join a cluster unless told to found one, and never asks whether one exists."""
+
+import asyncio
+import logging
+import shutil
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from trivet.lab.hardware import Programs
+from trivet.lab.kubernetes import etcd, host
+from trivet.lab.kubernetes.etcd import EtcdClient, EtcdError, Member
+from trivet.lab.kubernetes.pki import CLIENT, client_context
+from trivet.lab.kubernetes.tasks import Signal, Tasks
+from trivet.lab.talos.addressing import Addressing
+from trivet.lab.talos.config import Config
+from trivet.lab.talos.storage import SECRETS
+
+logger = logging.getLogger(__name__)
+
+DATA = Path("/var/lib/etcd")
+SNAPSHOT = Path("/var/lib/etcd.snapshot")
+
+_HEALTH_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Founding:
+    recover: bool = False
+    check_hash: bool = True
+
+
+def has_data() -> bool:
+    return DATA.exists() and any(DATA.iterdir())
+
+
+class EtcdService:
+    client: EtcdClient
+
+    def __init__(self, programs: Programs, changed: Signal, find_peers: Callable[[], Awaitable[list[str]]]) -> None:
+        self.state = ""
+        """As `talosctl service` shows it; empty before the first start."""
+        self.last_event = ""
+        self.healthy = False
+        self.member_id = 0
+        self.changed = changed
+        self._programs = programs
+        self._find_peers = find_peers
+        self._tasks = Tasks()
+
+    async def start(self, config: Config, network: Addressing, founding: Founding | None = None) -> None:
+        """The config is read now. A later change waits for the next start."""
+        await self._tasks.stop_all()
+        authority, subnets = config.authority("cluster.etcd.ca"), config.get("cluster.etcd.advertisedSubnets", [])
+        addresses = tuple(network.own(subnets) if subnets else network.own()[:1])
+        member = Member(network.hostname, addresses, network.certified, authority, DATA, SECRETS / "etcd")
+        self.client = EtcdClient(client_context(authority.certificate, authority.issue("talos", CLIENT)))
+        DATA.mkdir(0o700, parents=True, exist_ok=True)
+        self._enter("Preparing", "Running pre state")
+        await self._tasks.keep("etcd", self._run, member, config.strings("cluster.etcd.extraArgs"), founding)
+
+    async def stop(self) -> None:
+        await self._tasks.stop_all()
+        self._enter("Finished", "Service finished successfully")
+
+    async def leave(self) -> None:
+        async with asyncio.timeout(300):
+            while not await self._remove_self():  # noqa: ASYNC110 (etcd tells nobody when it is ready for this)
+                await asyncio.sleep(0.5)
+        await self.stop()
+        shutil.rmtree(DATA)
+
+    async def peer_urls(self) -> list[str]:
+        return [etcd.client_url(address) for address in await self._find_peers()]
+
+    async def _remove_self(self) -> bool:
+        if not self.member_id:
+            raise EtcdError("failed to get local etcd member ID: is etcd running?")
+        try:
+            await self.client.call("cluster/member/remove", {"ID": str(self.member_id)}, led=True)
+        except EtcdError as error:
+            if str(error).endswith("unhealthy cluster"):
+                return False
+            # A member that has applied its own removal stops, at times before it has answered.
+            if not str(error).endswith(("member not found", "server stopped")):
+                raise EtcdError(f"failed to remove member {self.member_id}: {error}") from error
+        return True
+
+    async def _run(self, member: Member, extra: dict[str, str], founding: Founding | None) -> None:
+        if not member.addresses:
+            return self._enter("Waiting", "Waiting for etcd spec")
+        flags = member.flags()
+        if denied := [name for name in extra if name in flags and "advertise" not in name]:
+            return self._enter("Failed", f'Failed to run pre stage: extra arg "{denied[0]}" is not allowed')
+        if founding and founding.recover:
+            try:
+                await member.restore(self._programs.etcdutl, SNAPSHOT, check_hash=founding.check_hash)
+            except ChildProcessError as error:
+                reason = str(error).splitlines()[-1]
+                return self._enter("Failed", f"Failed to run pre stage: error recovering from the snapshot: {reason}")
+            SNAPSHOT.unlink()
+        async with asyncio.TaskGroup() as group:
+            if founding and not has_data():
+                flags |= {"initial-cluster-state": "new", "initial-cluster": member.alone}
+            elif not has_data():
+                url, learner, cluster = await self._join(member)
+                flags |= {"initial-cluster-state": "existing", "initial-cluster": cluster}
+                group.create_task(etcd.promote(self.client, learner, [url, *await self.peer_urls()]))
+            self._enter("Running", "Started task etcd for container etcd")
+            group.create_task(self._watch_health())
+            await host.supervise(host.command_line(self._programs.etcd, flags | extra), grace=3)
+        return None
+
+    async def _join(self, member: Member) -> tuple[str, str, str]:
+        logger.info("etcd is waiting to join the cluster")
+        while True:
+            for url in await self.peer_urls():
+                with suppress(EtcdError):
+                    for other in await self.client.members(url):
+                        if other.get("name") == member.name:
+                            await self.client.call("cluster/member/remove", {"ID": other["ID"]}, url=url, led=True)
+                    return url, *await member.add_as_learner(self.client, url)
+            await asyncio.sleep(0.4)
+
+    async def _watch_health(self) -> None:
+        while True:
+            healthy = False
+            with suppress(EtcdError):
+                reply = await self.client.call("kv/range", {"key": etcd.encode("health")}, led=True)
+                healthy, self.member_id = True, int(reply["header"]["member_id"])
+            if healthy != self.healthy:
+                self.healthy = healthy
+                self.last_event = "Health check successful" if healthy else "Health check failed"
+                self.changed.fire()
+            await asyncio.sleep(_HEALTH_SECONDS if healthy else 0.2)
+
+    def _enter(self, state: str, event: str) -> None:
+        logger.info("etcd: %s", event)
+        self.state, self.last_event, self.healthy = state, event, False
+        self.changed.fire()

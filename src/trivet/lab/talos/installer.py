@@ -1,0 +1,62 @@
+"""Installer images: what an image reference would put on the disk."""
+
+import re
+
+import httpx2
+
+from trivet.lab.hardware import BootImage
+from trivet.lab.kubernetes.pki import client_context
+from trivet.lab.kubernetes.versions import image_tag, parse_version
+from trivet.lab.talos.config import Config, dig, load_documents
+from trivet.lab.talos.validation import kubernetes_problems
+
+STOCK = "ghcr.io/siderolabs/installer"
+
+_FACTORY = re.compile(r"(factory\.talos\.dev)/(?:([a-z]+)-)?installer(?:-secureboot)?/([0-9a-f]{64}):")
+_BROKEN_PATCH = 99
+
+
+class InstallError(OSError):
+    pass
+
+
+def is_broken(image: BootImage) -> bool:
+    """The lab's way to rehearse an upgrade that does not boot: a version such as v1.12.99."""
+    return (parse_version(image.version) or (0, 0, 0))[2] == _BROKEN_PATCH
+
+
+async def pull(reference: str, running: BootImage, trusted_ca: str) -> BootImage:
+    version = image_tag(reference)
+    factory = _FACTORY.match(reference)
+    if not parse_version(version) or not (factory or reference.startswith(f"{STOCK}:")):
+        raise InstallError(f'failed to pull image "{reference}": the lab has only {STOCK} and the Image Factory\'s')
+    if not factory:
+        return BootImage(version=version, platform=running.platform, schematic="", installed=True)
+    server, platform, schematic = factory.groups()
+    extensions = running.extensions
+    if schematic != running.schematic:
+        extensions = await _extensions(f"https://{server}/schematics/{schematic}", reference, trusted_ca)
+    platform = platform or running.platform
+    return BootImage(version=version, platform=platform, schematic=schematic, extensions=extensions, installed=True)
+
+
+async def _extensions(url: str, reference: str, trusted_ca: str) -> tuple[str, ...]:
+    try:
+        async with httpx2.AsyncClient(verify=client_context(trusted_ca.encode()), trust_env=False, timeout=20) as http:
+            reply = await http.get(url)
+    except httpx2.TransportError as error:
+        raise InstallError(f'failed to pull image "{reference}": failed to do request: {error!r}') from error
+    if not reply.is_success:
+        raise InstallError(f'failed to pull image "{reference}": {reference}: not found')
+    return tuple(dig(load_documents(reply.text)[0], "customization.systemExtensions.officialExtensions", []))
+
+
+def check_upgrade(running: BootImage, new: BootImage, config: Config) -> None:
+    """The installer's own checks, which run only after the node has said yes and stopped its services."""
+    here, there = ((parse_version(image.version) or (0, 0, 0))[1] for image in (running, new))
+    if there - here > 2:
+        raise InstallError(f"host version {running.version} is too old to upgrade to Talos {new.version}")
+    if here - there > 1:
+        raise InstallError(f"host version {running.version} is too new to downgrade to Talos {new.version}")
+    if problems := kubernetes_problems(config, new.version):
+        raise InstallError(problems[0])

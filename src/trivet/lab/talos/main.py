@@ -1,0 +1,55 @@
+"""From power on to power off."""
+
+import asyncio
+import logging
+import os
+import signal
+import uuid
+from pathlib import Path
+
+from trivet.lab.hardware import BOOT_FILE, REBOOT_STATUS, Boot
+from trivet.lab.kubernetes import host, runtime
+from trivet.lab.kubernetes.tasks import forever
+from trivet.lab.talos import installer, sequences
+from trivet.lab.talos.apid import Apid
+from trivet.lab.talos.etcd_api import EtcdApi
+from trivet.lab.talos.machine import Machine
+from trivet.lab.talos.machine_api import MachineApi
+from trivet.lab.talos.protocol import Protocol
+from trivet.lab.talos.resources import ResourceApi
+from trivet.lab.talos.storage import Storage
+
+logger = logging.getLogger(__name__)
+
+
+def main() -> None:
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(message)s")
+    logging.getLogger("trivet").setLevel(logging.INFO)
+    boot = Boot.model_validate_json(BOOT_FILE.read_bytes())
+    if boot.unprivileged:
+        runtime.ignore_chown()
+    # The kernel ends every other process with this one, so nothing is left to tidy.
+    os._exit(asyncio.new_event_loop().run_until_complete(_run(boot)))
+
+
+async def _run(boot: Boot) -> int:
+    storage = Storage(boot.hardware)
+    storage.finish_wiping()
+    if storage.image is None:
+        logger.error("no bootable device")
+        await forever()
+    assert storage.image
+    if installer.is_broken(storage.image) and storage.revert():
+        logger.error("failed to boot; reverting to the previous installation")
+        return REBOOT_STATUS
+    boot_id = host.write(Path("/run/lab/boot_id"), f"{uuid.uuid4()}\n", 0o444)
+    await host.run("mount", "--bind", boot_id, "/proc/sys/kernel/random/boot_id")
+    host.write(Path("/etc/machine-id"), boot.hardware.uuid.replace("-", "") + "\n", 0o444)
+
+    machine = Machine(boot, storage, storage.image)
+    protocol = Protocol(boot.programs.talosctl)
+    methods = MachineApi(machine, protocol).methods | EtcdApi(machine).methods | ResourceApi(machine, protocol).methods
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, sequences.press_power_button, machine)
+    await machine.tasks.keep("apid", Apid(machine, protocol, methods).run)
+    await machine.tasks.keep("boot", sequences.boot, machine)
+    return await machine.exit_status

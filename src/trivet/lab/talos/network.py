@@ -1,0 +1,56 @@
+"""Makes the kernel's network match an `Addressing`."""
+
+import json
+import socket
+from pathlib import Path
+from typing import Any
+
+from trivet.lab.hardware import GUEST_AGENT_FILE, BootImage, Nic
+from trivet.lab.kubernetes import host
+from trivet.lab.talos.addressing import Addressing
+
+
+async def links() -> list[dict[str, Any]]:
+    """As `ip` reports them, with their addresses."""
+    return list(json.loads(await host.run("ip", "-json", "-details", "address")))
+
+
+def add_address(link: str, address: str) -> str:
+    return f"address replace {address} dev {link}" + (" nodad" if ":" in address else "")
+
+
+class Network:
+    def __init__(self, nics: tuple[Nic, ...], image: BootImage) -> None:
+        self.plan = Addressing()
+        self._nics = nics
+        self._has_guest_agent = any(name.endswith("qemu-guest-agent") for name in image.extensions)
+
+    async def apply(self, plan: Addressing) -> None:
+        old, self.plan = self.plan, plan
+        if plan == old:
+            return
+        commands = [f"link set {name} up" for name in ("lo", *(nic.name for nic in self._nics))]
+        commands += [f"route delete {_route(*each)}" for each in old.routes if each not in plan.routes]
+        commands += [f"address delete {each[1]} dev {each[0]}" for each in old.addresses if each not in plan.addresses]
+        commands += [add_address(*each) for each in plan.addresses]
+        commands += [f"route replace {_route(*each)}" for each in plan.routes]
+        await host.ip(commands)
+        socket.sethostname(plan.hostname)
+        hosts = [("127.0.0.1", ["localhost"]), ("::1", ["localhost"]), *plan.hosts]
+        hosts += [(address, [plan.hostname]) for address in plan.own()[:1]]
+        host.write(Path("/etc/hosts"), "".join(f"{address} {' '.join(names)}\n" for address, names in hosts), 0o644)
+        host.write(Path("/etc/resolv.conf"), "".join(f"nameserver {each}\n" for each in plan.nameservers), 0o644)
+        await self.tell_guest_agent()
+
+    async def tell_guest_agent(self) -> None:
+        if self._has_guest_agent:
+            report = {
+                link["address"]: [f"{each['local']}/{each['prefixlen']}" for each in link["addr_info"]]
+                for link in await links()
+                if any(nic.name == link["ifname"] for nic in self._nics)
+            }
+            host.write(GUEST_AGENT_FILE, report, 0o644)
+
+
+def _route(link: str, destination: str, gateway: str) -> str:
+    return f"{destination} {f'via {gateway} ' if gateway else ''}dev {link}"

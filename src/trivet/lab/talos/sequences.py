@@ -1,0 +1,144 @@
+"""Boot, and the ways in which a boot ends: reboot, shutdown, reset and upgrade."""
+
+import asyncio
+import logging
+import uuid
+from collections.abc import Awaitable, Callable, Collection
+from pathlib import Path
+
+from trivet.lab.hardware import REBOOT_STATUS, BootImage
+from trivet.lab.kubernetes import host
+from trivet.lab.talos import addressing, installer, node_object, storage
+from trivet.lab.talos.config import Config
+from trivet.lab.talos.machine import Machine
+from trivet.lab.talos.validation import install_disk
+
+logger = logging.getLogger(__name__)
+
+POWER_OFF = 0
+
+Step = Callable[[], Awaitable[None]]
+
+
+async def boot(machine: Machine) -> None:
+    if text := machine.storage.config:
+        machine.activate(Config(text))
+    else:
+        await machine.network.apply(addressing.work_out(machine.boot, None))
+        machine.enter("maintenance")
+        await machine.changed.until(lambda: machine.config)
+    config = machine.config
+    assert config
+    if not machine.storage.system_disk:
+        _begin(machine, "installing", REBOOT_STATUS, after=lambda: _install(machine, config))
+        return
+    machine.storage.save_config(config.text)
+    machine.enter("booting")
+    _write_files(config)
+    await machine.tasks.keep("config", machine.follow_config)
+    await machine.changed.until(lambda: machine.services_are_up)
+    machine.enter("running")
+
+
+def _write_files(config: Config) -> None:
+    for file in config.get("machine.files", []):
+        path = Path(file["path"])
+        before = path.read_text() + "\n" if file["op"] == "append" and path.exists() else ""
+        host.write(path, before + file["content"], file.get("permissions", 0o644))
+
+
+async def _install(machine: Machine, config: Config) -> None:
+    """If it fails, the machine comes back from its installer with no config."""
+    reference = config.get("machine.install.image", f"{installer.STOCK}:{machine.image.version}")
+    image = await installer.pull(reference, machine.image, machine.boot.trusted_ca)
+    disk = install_disk(config, machine.boot)
+    if not disk:
+        raise installer.InstallError(f"no such disk: {config.get('machine.install.disk')}")
+    machine.storage.install(disk.path, image)
+    machine.storage.save_config(config.text)
+
+
+def reboot(machine: Machine) -> str:
+    """Neither drains nor looks at etcd."""
+    return _begin(machine, "rebooting", REBOOT_STATUS)
+
+
+def shut_down(machine: Machine, *, force: bool) -> str:
+    return _begin(machine, "shutting down", POWER_OFF, before=None if force else lambda: _drain(machine))
+
+
+def press_power_button(machine: Machine) -> None:
+    if not machine.sequence:
+        shut_down(machine, force=True)
+
+
+def reset(
+    machine: Machine, *, graceful: bool, then_reboot: bool, labels: Collection[str] | None, user_disks: Collection[str]
+) -> str:
+    """No labels means the whole system disk, and None means none of it."""
+
+    async def leave() -> None:
+        await _drain(machine)
+        if machine.is_control_plane:
+            await machine.vips.stop_all()
+            await machine.etcd.leave()
+
+    async def wipe() -> None:
+        if labels is not None:
+            machine.storage.wipe(labels)
+        for disk in user_disks:
+            storage.record("wipes", disk=disk)
+
+    return _begin(machine, "resetting", REBOOT_STATUS if then_reboot else POWER_OFF, leave if graceful else None, wipe)
+
+
+def upgrade(machine: Machine, image: BootImage) -> str:
+    async def install() -> None:
+        assert machine.config
+        installer.check_upgrade(machine.image, image, machine.config)
+        machine.storage.upgrade(image)
+
+    return _begin(machine, "upgrading", REBOOT_STATUS, lambda: _drain(machine), install)
+
+
+def _begin(machine: Machine, stage: str, status: int, before: Step | None = None, after: Step | None = None) -> str:
+    """Stops the services between two steps. Returns the id by which a client knows the sequence's events."""
+    actor = str(uuid.uuid4())
+
+    async def run() -> None:
+        await machine.tasks.stop("boot", "config", "rollback")
+        machine.enter(stage)
+        outcome = status
+        try:
+            if before:
+                await before()
+            await _stop_services(machine, actor)
+            if after:
+                await after()
+        except Exception as error:
+            # As in real Talos, a sequence that fails ends in a reboot.
+            logger.error("%s failed: %r", stage, error)
+            outcome = REBOOT_STATUS
+        await machine.tasks.stop("apid")
+        machine.exit_status.set_result(outcome)
+
+    if machine.sequence:
+        machine.sequence.cancel()
+    machine.sequence = asyncio.create_task(run())
+    return actor
+
+
+async def _drain(machine: Machine) -> None:
+    name = machine.network.plan.hostname.lower()
+    if name in machine.view.nodes:
+        async with await machine.node_api() as api:
+            await node_object.drain(api, name)
+
+
+async def _stop_services(machine: Machine, actor: str) -> None:
+    await machine.vips.stop_all()
+    await machine.kubernetes.stop_all()
+    if machine.etcd.state:
+        await machine.etcd.stop()
+    machine.finished_tasks.append(("stopAllServices", actor))
+    machine.changed.fire()
