@@ -8,6 +8,7 @@ from pathlib import Path
 
 from trivet.lab import control
 from trivet.lab.folder import LabFolder
+from trivet.spec import load
 
 
 class Lab:
@@ -100,6 +101,15 @@ class Lab:
         """Holds the machine's `var`, `system` and `console.log`."""
         (machine,) = (each for each in self.machines() if each["node"] == node)
         return self.folder.machines / machine["id"]
+
+    def secrets(self) -> dict:
+        """The lab's own secrets, decrypted; they do not count among `outputs`."""
+        done = self.run("sops", "--config", os.devnull, "decrypt", "--output-type", "json", self.folder.secrets)
+        del self.outputs[-2:]
+        return json.loads(done.stdout)
+
+    def proxmox_token(self) -> str:
+        return self.secrets()["values"][load(self.folder.cluster_file).proxmox.token.secret]
 
     def proxmox_writes(self) -> list[dict]:
         exchanges = [each for log in sorted(self.folder.proxmox.glob("*.jsonl")) for each in _json_lines(log)]

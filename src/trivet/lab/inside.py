@@ -54,7 +54,7 @@ def environment(folder: LabFolder, record: Record) -> dict[str, str]:
         "TALOSCONFIG": folder.talosconfig,
         "XDG_STATE_HOME": folder.state,
     }
-    path = os.pathsep.join([str(folder.bin), *os.get_exec_path()])
+    path = os.pathsep.join([str(folder.bin), *os.get_exec_path(), "/usr/sbin"])
     return inherited | {name: str(value) for name, value in own.items()} | {"PATH": path, INSIDE_VARIABLE: folder.name}
 
 

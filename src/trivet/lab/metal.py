@@ -6,8 +6,8 @@ import uuid
 
 from trivet.lab.hardware import BootImage, Disk, Hardware, Nic
 from trivet.spec import InstallDisk, Node
+from trivet.talos.factory import schematic_of, stock
 
-_STOCK_SCHEMATIC = "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba"
 _LONGEST_LINK_NAME = 15
 _PATHS = {"nvme": "/dev/nvme0n1", "mmc": "/dev/mmcblk0", "sata": "/dev/sdb"}
 _SIZE = re.compile(r"(?i)([<>]?)=* *([\d.]+) *([kmgtp]?)(i?)b?")
@@ -18,9 +18,9 @@ def waiting_machine(node: Node) -> Hardware:
     assert node.talos
     talos, seed = node.talos, hashlib.sha256(node.name.encode()).digest()
     system_disk = _system_disk(node.install_disk or InstallDisk.model_construct(path="/dev/sda"), seed)
-    image = BootImage(version=str(talos.version), platform=talos.platform, schematic=_STOCK_SCHEMATIC, installed=False)
+    image = BootImage(version=str(talos.version), platform=talos.platform, schematic=stock().id, installed=False)
     if talos.board:  # It has no installer: its owner writes the image to a card.
-        update = {"extensions": talos.extensions, "installed": True}
+        update = {"schematic": schematic_of(node).id, "extensions": talos.extensions, "installed": True}
         image = image.model_copy(update=update)
     return Hardware(
         id=f"metal-{node.name}",

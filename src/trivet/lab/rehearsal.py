@@ -7,13 +7,17 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import yaml
 from pydantic import BaseModel
 
 from trivet.lab.folder import LabFolder
 from trivet.spec import Cluster, SecretRef
-from trivet.spec.yamlio import dump, read_documents
+from trivet.spec.scalars import SpelledFloat, SpelledInt
+from trivet.spec.yamlio import read_documents
 
 _EMBEDDED_SECRET = re.compile(r"\$\{secret:([^}]+)\}")
+_HEADER = "# The lab's copy, made again by each `trivet lab up` and `trivet lab run`. Edit the original.\n"
+_WORD = re.compile(r"[A-Za-z/][\w./-]*")
 _PATCHES = ("talos.patches", "talos.controlPlanePatches", "talos.workerPatches", "nodes.*.talos.patches")
 _MANIFESTS = ("addons.*.manifests", "addons.*.manifests.path")
 
@@ -85,9 +89,19 @@ def lab_copy(cluster: Cluster, folder: LabFolder, fingerprints: list[str]) -> st
     data = replace_secrets(read_documents(cluster.path)[0]) | {"secrets": str(folder.secrets)}
     for place, change in changes.items():
         data = _changed(data, place.split("."), change)
-    return "# The lab's copy, made again by each `trivet lab up` and `trivet lab run`. Edit the original.\n" + dump(
-        data
-    )
+    return _HEADER + yaml.dump(data, Dumper=_AsTyped, sort_keys=False, allow_unicode=True, width=2**30)
+
+
+class _AsTyped(yaml.SafeDumper):
+    """Keeps the spelling of numbers, since to a key that takes text `1e3` is not `1000.0`."""
+
+    def represent_data(self, data: Any) -> yaml.Node:
+        if isinstance(data, SpelledInt | SpelledFloat):
+            plain_tag = self.resolve(yaml.ScalarNode, data.text, (True, False))  # type: ignore[no-untyped-call]
+            return yaml.ScalarNode(plain_tag, data.text)
+        if isinstance(data, str):
+            return yaml.ScalarNode("tag:yaml.org,2002:str", data, style=None if _WORD.fullmatch(data) else '"')
+        return super().represent_data(data)
 
 
 def _same_file(path: object, ref: SecretRef) -> bool:

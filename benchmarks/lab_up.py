@@ -1,0 +1,104 @@
+"""Times `trivet lab up` of five nodes to all Ready, against a bare script that starts the same programs.
+
+    python benchmarks/lab_up.py [--floor ../shared/floor.py] [--rounds 3]
+
+The script has no Proxmox, no Talos and no secrets: it is the least that five Ready nodes can cost on this machine.
+It needs haproxy and openssl. Exits 1 if the lab takes more than three times as long.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from trivet.examples_folder import path_of
+from trivet.lab import programs
+from trivet.programs.locate import SOPS, locate, talosctl_for
+from trivet.spec import load
+
+LIMIT = 3
+REPOSITORY = Path(__file__).resolve().parents[1]
+EXAMPLE = path_of("minimal")
+
+
+async def assemble_tools(folder: Path) -> None:
+    """Lays the lab's own programs out as the floor wants them. Fetching is thus done before any clock starts."""
+    cluster = load(EXAMPLE)
+    kubernetes = await programs.fetch_kubernetes(str(cluster.kubernetes.version))
+    await locate(SOPS)
+    found = await programs.gather(
+        await locate(talosctl_for(cluster.talos.version.release, cluster.talos.contract)), folder
+    )
+    shim = found.containerd.with_name("containerd-shim-runc-v2")
+    binaries = [found.etcd, found.etcdctl, found.containerd, shim, found.ctr, found.runc, found.busybox]
+    (folder / "bin").mkdir(parents=True)
+    (folder / "lib").mkdir()
+    # Its nodes see only this folder and /usr, so links to the cache would lead nowhere.
+    copy = ["cp", "--dereference", "--reflink=auto", *binaries, *(kubernetes / "bin").glob("kube*"), folder / "bin"]
+    await asyncio.to_thread(subprocess.run, copy, check=True)
+    (folder / "lib" / "cni").symlink_to(found.cni)
+    os.sync()
+
+
+def time_floor(script: Path, tools: Path) -> float:
+    command = [sys.executable, script, "--tools", tools, "--faults", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as floor:
+        for line in floor.stdout:
+            if ready := re.match(r"5 nodes Ready +([\d.]+) s", line):
+                floor.terminate()
+                floor.communicate()
+                return float(ready[1])
+    raise SystemExit("the floor ended before its nodes were Ready")
+
+
+def time_lab(state: Path) -> float:
+    def lab(*arguments: str) -> str:
+        environment = {**os.environ, "XDG_STATE_HOME": str(state), "TRIVET_FILE": str(EXAMPLE)}
+        command = [sys.executable, "-m", "trivet", "lab", *arguments]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        if done.returncode:
+            raise SystemExit(done.stderr)
+        return done.stdout
+
+    try:
+        started = time.monotonic()
+        lab("up")
+        seconds = time.monotonic() - started
+        nodes = json.loads(lab("run", "--", "kubectl", "get", "nodes", "--output", "json"))["items"]
+    finally:
+        lab("down")
+    ready = [each["status"] for node in nodes for each in node["status"]["conditions"] if each["type"] == "Ready"]
+    if ready != ["True"] * 5:
+        raise SystemExit(f"`lab up` ended with its nodes' Ready conditions at {ready}")
+    return seconds
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--floor", type=Path, default=REPOSITORY.parent / "shared" / "floor.py")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    if not arguments.floor.exists():
+        parser.error(f"{arguments.floor} is missing; name the floor script with --floor")
+
+    floors, labs = [], []
+    with tempfile.TemporaryDirectory(prefix="trivet-benchmark-") as work:
+        asyncio.run(assemble_tools(Path(work, "tools")))
+        for _ in range(arguments.rounds):
+            floors.append(time_floor(arguments.floor, Path(work, "tools")))
+            labs.append(time_lab(Path(work, "state")))
+            print(f"floor {floors[-1]:5.1f} s   lab up {labs[-1]:5.1f} s   load {os.getloadavg()[0]:.1f}", flush=True)
+    ratio = statistics.median(labs) / statistics.median(floors)
+    print(f"lab up takes {ratio:.1f} times the floor (medians, {os.cpu_count()} cores); the limit is {LIMIT}")
+    return int(ratio > LIMIT)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

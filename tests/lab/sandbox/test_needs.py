@@ -1,0 +1,66 @@
+"""What the lab says where it cannot run, or has nothing to act on."""
+
+import subprocess
+import sys
+
+import pytest
+
+from trivet.errors import InputError, TrivetError
+from trivet.examples_folder import path_of
+from trivet.lab import commands, programs
+from trivet.lab.folder import labs_folder
+
+
+@pytest.fixture(autouse=True)
+def state(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    return tmp_path / "state"
+
+
+def test_macos(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    with pytest.raises(TrivetError, match="needs Linux"):
+        commands.up(path_of("minimal"), empty=True)
+
+
+def test_missing_programs_are_named_with_their_packages(monkeypatch, tmp_path, state):
+    monkeypatch.setattr(programs, "SYSTEM_PATH", str(tmp_path))
+    with pytest.raises(TrivetError, match=r"needs .*nft.*\n.*apt-get install busybox-static containerd .*nftables"):
+        commands.up(path_of("minimal"), empty=True)
+    assert not state.exists()
+
+
+@pytest.mark.slow
+def test_no_user_namespaces():
+    # The limit is that of a user namespace made for this test.
+    forbid = ["unshare", "--map-root-user", "sh", "-c", 'echo 0 >/proc/sys/user/max_user_namespaces && exec "$@"', "sh"]
+    up = [sys.executable, "-m", "trivet", "lab", "up", "-f", path_of("minimal")]
+    done = subprocess.run([*forbid, *up], capture_output=True, text=True, timeout=600)
+    assert done.returncode == 1
+    assert "needs user namespaces" in done.stderr
+    assert not list(labs_folder().glob("*"))
+
+
+def test_a_distribution_that_the_lab_cannot_boot():
+    with pytest.raises(InputError, match=r"only Talos.*`k0s`"):
+        commands.up(path_of("k0s"), empty=True)
+
+
+def test_no_lab_is_up():
+    with pytest.raises(InputError, match="start one with `trivet lab up`"):
+        commands.disturb(None, "kill", "cp-1")
+
+
+def test_down_clears_what_a_reboot_left(state):
+    locked = labs_folder() / "home" / "machines" / "work"
+    (locked / "inner").mkdir(parents=True)
+    locked.chmod(0)
+    commands.down(None)
+    assert list(state.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("wanted", "nearest"), [("v1.34.9", "1.34.3"), ("v1.34.0", "1.34.1"), ("v1.36.0", "1.34.3"), ("v1.31.2", "1.33.4")]
+)
+def test_nearest_kubernetes(wanted, nearest):
+    assert programs.nearest_version(wanted, ["1.33.4", "1.34.1", "1.34.3", "1.28.0"]) == nearest
