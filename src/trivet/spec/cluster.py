@@ -69,6 +69,9 @@ class Node(Model):
     k0s: K0s | None
     ssh: NodeSsh | None
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     @property
     def address(self) -> IPAddress | None:
         return self.addresses[0] if self.addresses else None

@@ -25,8 +25,10 @@ def explain(error: ValidationError) -> Iterator[Flaw | Problem]:
         if isinstance(detail["input"], Stranger)
     }
     for detail in details:
-        key: Key = tuple(part for part in detail["loc"] if part != "[key]")
+        key: Key = detail["loc"]
         cause: Any = detail.get("ctx", {}).get("error")
+        if cause and key[-1] == "[key]":  # how pydantic says that the name is at fault, not its value
+            key = key[:-1]
         if isinstance(cause, BadPatchFile):
             yield from cause.problems
         elif isinstance(cause, Invalid):

@@ -11,7 +11,7 @@ _WORDS: dict[str, Any] = {
 # Longer runs of digits are identifiers, not quantities.
 _DECIMAL = re.compile(r"[-+]?(0|[1-9][0-9]{0,19})")
 _PREFIXED = re.compile(r"0o[0-7]{1,22}|0x[0-9a-fA-F]{1,16}")
-_FLOAT = re.compile(r"[-+]?((\.[0-9]+|[0-9]+\.[0-9]*)([eE][-+]?[0-9]{1,2})?|[0-9]+[eE][-+]?[0-9]{1,2})")
+_FLOAT = re.compile(r"[-+]?((\.[0-9]+|[0-9]+\.[0-9]*)([eE][-+]?[0-9]{1,3})?|[0-9]+[eE][-+]?[0-9]{1,2})")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 _MODE = re.compile(r"0[0-7]{1,5}")
 _MODE_KEY = re.compile(r"mode|perm|mask", re.IGNORECASE)

@@ -18,6 +18,7 @@ MAX_VALUES = 500_000
 MAX_EXPANDED_BYTES = 64 * 2**20
 
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_TOO_DEEP = f"nests deeper than {MAX_DEPTH} levels; flatten it"
 _CORE = "tag:yaml.org,2002:"
 _TEXT_TAGS = {"!", _CORE + "str"}
 _KNOWN_TAGS = {None, *_TEXT_TAGS, *(_CORE + name for name in ("int", "float", "bool", "null", "map", "seq", "merge"))}
@@ -71,7 +72,9 @@ class Source:
 
 
 def _dotted(key: Key) -> str:
-    return "".join(f"[{part}]" if isinstance(part, int) else f".{part[:100]}" for part in key).removeprefix(".")
+    # In `{token:VALUE}`, with its space forgotten, the value has become part of the key.
+    parts = (f"[{part}]" if isinstance(part, int) else "." + re.sub("(?s):.+", ":...", part[:100]) for part in key)
+    return "".join(parts).removeprefix(".")
 
 
 def refusal(name: str, line: int | None, code: str, message: str) -> SpecError:
@@ -110,19 +113,25 @@ def parse(text: str, name: str) -> Source:
         return _Builder(Source(name), yaml.parse(text, _Parser)).build()
     except yaml.MarkedYAMLError as error:
         raise _explain(error, text.split("\n"), name) from None
+    except UnicodeError:
+        raise refusal(name, None, "encoding", "holds a %-escape that is no character; remove the tag") from None
 
 
 def _explain(error: yaml.MarkedYAMLError, lines: list[str], name: str) -> SpecError:
     """Name the cause of a syntax error without quoting the line, which may hold a secret."""
     found = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
     began = min(error.context_mark.line if error.context_mark else found, found)
-    for number in (found, began):
+    for number in (found, began, max(found - 1, 0)):
+        if lines[number].startswith("```"):
+            return refusal(name, number + 1, "syntax", "is a Markdown fence; delete the lines that start with ```")
         if re.match(r"[ -]*\t", lines[number]):
             return refusal(name, number + 1, "tab", "is indented with a tab, which YAML forbids; use spaces")
         if odd := _ODD_SPACE.search(lines[number]):
             message = f"holds U+{ord(odd[0]):04X}, which only looks like a space; retype the spaces"
             return refusal(name, number + 1, "syntax", message)
     cause = error.problem or "cannot be parsed"
+    if "nesting depth" in cause:  # the scanner reads ahead, and can reach its own limit first
+        return refusal(name, found + 1, "too-deep", _TOO_DEEP)
     fix = next((fix for sign, fix in _FIXES.items() if sign in cause), "check the indentation and the quotes")
     line = found if "block" in (error.context or "") else began
     return refusal(name, line + 1, "syntax", f"is not valid YAML ({cause}); {fix}")
@@ -153,7 +162,7 @@ class _Builder:
     def count(self, line: int, depth: int) -> None:
         self.values += 1
         if depth > MAX_DEPTH:
-            raise self.refuse(line, (), "too-deep", f"nests deeper than {MAX_DEPTH} levels; flatten it")
+            raise self.refuse(line, (), "too-deep", _TOO_DEEP)
         if self.values > MAX_VALUES or self.bytes > MAX_EXPANDED_BYTES:
             limits = f"{MAX_VALUES:,} values or {MAX_EXPANDED_BYTES >> 20} MiB"
             raise self.refuse(line, (), "too-large", f"exceeds {limits} with its aliases expanded; repeat less")

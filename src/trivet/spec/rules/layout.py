@@ -64,7 +64,7 @@ def api_can_be_reached(subject: Subject) -> Iterator[Flaw]:
         yield Flaw(key, "no-endpoint", f"{len(balancers)} load balancers need one address to share; add a vip")
     elif not cluster.endpoint and control_planes and control_planes[0].addressing is Addressing.DHCP:
         yield Flaw(key, "no-endpoint", f"{control_planes[0].name} has no fixed address; add a vip, a name or a url")
-    if api.vip and cluster.k0s and not balancers:
+    if api.vip and cluster.k0s and not cluster.talos and not balancers:
         network = cluster.k0s.config.get("network")
         if not (isinstance(network, dict) and "controlPlaneLoadBalancing" in network):
             message = "nothing would hold it, since k0s controllers do not; add nodes with role: load-balancer"

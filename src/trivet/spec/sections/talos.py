@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -21,7 +21,7 @@ class Patch:
     """A strategic merge patch. `origin` is a place in the cluster file, or a file's path from its folder."""
 
     documents: tuple[dict[str, Any], ...]
-    origin: str
+    origin: str = field(compare=False)
     level: Level
 
 
