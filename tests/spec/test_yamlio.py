@@ -15,7 +15,7 @@ DATA = st.recursive(
 
 
 @pytest.mark.parametrize(
-    "text", ["off", "Yes", "n", "~", "", "1e3", "08", "0o17", "1_000", "1:30", "52:54:00:12:34:56", "2026-01-01", "<<"]
+    "text", ["off", "Yes", "n", "~", "", "1e3", "08", "0o17", "1_000", "1:30", "52:54:00:12:34:56", "2026-01-01", "-_"]
 )
 def test_text_that_some_reader_would_convert_is_quoted(text):
     assert dump({"a": text}) == f'a: "{text}"\n'

@@ -12,7 +12,7 @@ from trivet.spec.source import parse, read_text
 
 # Whatever YAML 1.1, YAML 1.2 or Go could take for a boolean, null, number, date or merge key.
 _AMBIGUOUS = re.compile(
-    r"|~|=|<<|null|y|n|yes|no|on|off|true|false|[-+]?\.(inf|nan)"
+    r"|~|=|<<|[-+]_+|null|y|n|yes|no|on|off|true|false|[-+]?\.(inf|nan)"
     r"|[-+]?_*(0[xob][-+0-9a-f_]*|[0-9.][0-9_]*(:[0-9a-f_]+)*(\.[0-9_]*)?(e[-+]?[0-9_]+)?)"
     r"|[0-9a-f]{2}(:[0-9a-f]{2}){5}|[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}([t ].*)?",
     re.IGNORECASE,
