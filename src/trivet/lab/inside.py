@@ -65,7 +65,8 @@ def command_line(folder: LabFolder, record: Record, command: Sequence[str]) -> l
         Path("/etc/nsswitch.conf"): folder.nsswitch_conf,
         record.source: folder.cluster_file,
     }
-    covers |= dict.fromkeys([*record.real_files, age.key_file()], Path(os.devnull))
+    real = [path for path in (*record.real_files, age.key_file()) if not path.is_relative_to(folder.path)]
+    covers |= dict.fromkeys(real, Path(os.devnull))
     return sandbox.entering(folder, command, covers)
 
 

@@ -122,7 +122,8 @@ def entering(folder: LabFolder, command: Sequence[str], covers: Mapping[Path, Pa
     pid = supervisor_pid(folder)
     if pid is None:
         raise TrivetError(f"lab {folder.name} is not up; start it with `trivet lab up`")
-    mounts = [path for covered, cover in covers.items() if covered.is_file() for path in (cover, covered)]
+    readable = [covered for covered in covers if os.access(covered, os.R_OK) and covered.is_file()]
+    mounts = [path for covered in readable for path in (covers[covered], covered)]
     words = [
         *(system_program("nsenter"), "--target", pid, "--user", "--net", "--preserve-credentials"),
         *(system_program("unshare"), "--mount", "/bin/sh", "-c", _COVER_THEN_RUN, "trivet lab run"),

@@ -53,6 +53,8 @@ def prepare(folder: LabFolder, cluster: Cluster) -> Record:
         raise InputError(
             f"the lab boots only Talos, and {cluster.path.name} has `{'k0s' if cluster.k0s else 'existing'}`"
         )
+    if cluster.path.resolve().is_relative_to(folder.path):
+        raise InputError(f"{cluster.path} is the lab's own copy; name the original")
     programs.require_system_programs()
     site = survey(cluster)
     found = asyncio.run(_find_programs(cluster, folder))

@@ -1,6 +1,7 @@
 """The lab's one network segment: a bridge that carries the router's addresses and the machines' cables."""
 
 import itertools
+import socket
 from ipaddress import IPv4Interface, IPv6Interface, ip_interface
 from pathlib import Path
 
@@ -62,4 +63,9 @@ class Switch:
         if island is not None and island not in self._islands:
             self._islands[island] = f"island{next(self._numbers)}"
             await _ip(f"link add {self._islands[island]} up type bridge")
-        await _ip(f"link set {port} master {_BRIDGE if island is None else self._islands[island]}")
+        try:
+            await _ip(f"link set {port} master {_BRIDGE if island is None else self._islands[island]}")
+        except TrivetError:
+            # A machine that reboots loses its port, and its next one is connected afresh.
+            if port in {name for _, name in socket.if_nameindex()}:
+                raise

@@ -1,11 +1,12 @@
 """Everything inside a lab's namespaces but the cluster: network, machines, Proxmox and the outside world."""
 
 import asyncio
+import time
 import uuid
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
-from trivet.errors import InputError
+from trivet.errors import InputError, TrivetError
 from trivet.lab.authority import Authority
 from trivet.lab.factory import Factory
 from trivet.lab.folder import LabFolder
@@ -19,6 +20,8 @@ from trivet.lab.site import Blueprint, ProxmoxAccess
 from trivet.lab.switch import Switch
 
 _FACTORY = "factory.talos.dev"
+_NODE_PORTS = {"talos": 50000}
+_BOOT_SECONDS = 240
 _TOKEN_ID = "trivet@pve!lab"
 
 
@@ -59,7 +62,7 @@ class World:
                 self._proxmox[key] = Hypervisors(datacenter, self.router, self._switch)
             await self._proxmox[key].configure(wanted)
         new = [hardware for hardware in site.metal if hardware.id not in self._rack.hardware]
-        await asyncio.gather(*map(self._rack.power_on, new))
+        await asyncio.gather(*map(self._commission, new))
         return ProxmoxAccess(
             token=f"{_TOKEN_ID}={self._token_secret}",
             authorities="".join(each.datacenter.authority.pem for each in self._proxmox.values()),
@@ -105,6 +108,21 @@ class World:
             await proxmox.heal(name)  # Proxmox starts only the VMs that are set to start with their host.
         else:
             await asyncio.gather(*map(self._rack.power_on, machines))
+
+    async def _commission(self, hardware: Hardware) -> None:
+        """Powers bare metal on, and waits until it is what the file expects: a machine that waits to be installed."""
+        await self._rack.power_on(hardware)
+        address = self.router.lease(hardware)[hardware.nics[0].mac].addresses[0].partition("/")[0]
+        deadline = time.monotonic() + _BOOT_SECONDS
+        while self._rack.is_running(hardware.id) and time.monotonic() < deadline:
+            with suppress(OSError):
+                async with asyncio.timeout(0.25):
+                    _, writer = await asyncio.open_connection(address, _NODE_PORTS[hardware.image.system])
+                writer.close()
+                return
+            await asyncio.sleep(0.1)
+        console = self._folder.machines / hardware.id / "console.log"
+        raise TrivetError(f"the machine of {hardware.name} did not come to answer at {address}; see {console}")
 
     def _targets(self, name: str) -> tuple[Hypervisors | None, list[Hardware]]:
         """The Proxmox cluster that has a host of this name, and the machines of this node or host."""

@@ -131,7 +131,7 @@ def test_an_edit_powers_new_metal_on(lab):
         "nodes:",
         f"nodes:\n  new: {{role: worker, address: {addresses}, firstContact: 192.0.2.131, installDisk: /dev/sda}}",
     )
-    await_answer(lab, "192.0.2.131")
+    assert answers(lab, "192.0.2.131")
 
 
 def test_down_leaves_nothing_even_with_a_broken_file(tmp_path):
