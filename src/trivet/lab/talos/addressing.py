@@ -46,12 +46,12 @@ class Addressing:
         return (*self.own(), *(vip for _, vip in self.vips), self.hostname)
 
 
-def work_out(boot: Boot, config: Config | None) -> Addressing:
+def work_out(boot: Boot, platform: str, config: Config | None) -> Addressing:
     """Addresses from all sources add up; for names, the config beats DHCP, and DHCP beats the disc."""
     plan, nics = Addressing(), boot.hardware.nics
     configured: set[str] = set()
     dhcp: set[str] = set()
-    if boot.hardware.image.platform == "nocloud":
+    if platform == "nocloud":
         _from_disc(plan, boot.hardware.cidata or {}, nics, configured, dhcp)
     if config:
         _from_aliases(plan, config, nics)
@@ -86,7 +86,7 @@ def _from_disc(
     plan.hostname = metadata.get("local-hostname") or metadata.get("hostname", "")
     if not plan.hostname and files.get("user-data", "").startswith("#cloud-config"):
         user = read("user-data")
-        plan.hostname = str(user.get("fqdn") or user.get("hostname", ""))
+        plan.hostname = str(user.get("hostname", ""))
     for entry in read("network-config").get("config", []):
         if entry["type"] == "nameserver":
             plan.nameservers += entry.get("address", [])

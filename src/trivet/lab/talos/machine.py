@@ -95,7 +95,7 @@ class Machine:
             await self.changed.until(lambda: self.config is not self.configured)
             config = self.config
             assert config
-            await self.network.apply(addressing.work_out(self.boot, config))
+            await self.network.apply(addressing.work_out(self.boot, self.image.platform, config))
             for name, value in config.strings("machine.sysctls").items():
                 # Only `net.*` belongs to the machine. The rest is the host's, and read-only here.
                 if name.startswith("net."):

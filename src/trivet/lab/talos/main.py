@@ -44,7 +44,6 @@ async def _run(boot: Boot) -> int:
         return REBOOT_STATUS
     boot_id = host.write(Path("/run/lab/boot_id"), f"{uuid.uuid4()}\n", 0o444)
     await host.run("mount", "--bind", boot_id, "/proc/sys/kernel/random/boot_id")
-    host.write(Path("/etc/machine-id"), boot.hardware.uuid.replace("-", "") + "\n", 0o444)
 
     machine = Machine(boot, storage, storage.image)
     protocol = Protocol(boot.programs.talosctl)

@@ -79,7 +79,7 @@ async def _disks(machine: Machine) -> Specs:
     if hardware.cidata is not None or not hardware.image.installed:
         specs["sr0"] = _disk("/dev/sr0", 4_194_304) | {"cdrom": True, "model": "DVD-ROM", "transport": "ata"}
     for disk in hardware.disks:
-        details = disk.model_dump(include={"model", "serial", "transport", "rotational"})
+        details = disk.model_dump(exclude={"path", "size"})
         specs[disk.path.removeprefix("/dev/")] = _disk(disk.path, disk.size) | {k: v for k, v in details.items() if v}
     return specs
 

@@ -24,7 +24,7 @@ async def boot(machine: Machine) -> None:
     if text := machine.storage.config:
         machine.activate(Config(text))
     else:
-        await machine.network.apply(addressing.work_out(machine.boot, None))
+        await machine.network.apply(addressing.work_out(machine.boot, machine.image.platform, None))
         machine.enter("maintenance")
         await machine.changed.until(lambda: machine.config)
     config = machine.config

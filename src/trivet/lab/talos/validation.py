@@ -111,13 +111,13 @@ def install_disk(config: Config, boot: Boot) -> Disk | None:
     disks = sorted(boot.hardware.disks, key=lambda disk: disk.path)
     if selector := config.get("machine.install.diskSelector"):
         return next((disk for disk in disks if _selects(selector, disk)), None)
-    return next((disk for disk in disks if disk.path == config.get("machine.install.disk")), None)
+    return next((disk for disk in disks if config.get("machine.install.disk") in (disk.path, *disk.symlinks)), None)
 
 
 def _selects(selector: Document, disk: Disk) -> bool:
     types = {"nvme": disk.transport == "nvme", "sd": disk.transport == "mmc"}
     types |= {"hdd": disk.rotational, "ssd": not disk.rotational}
-    texts = {"model": disk.model, "serial": disk.serial}
+    texts = disk.model_dump(include={"model", "serial", "wwid", "uuid", "modalias"}) | {"busPath": disk.bus_path}
     return all(
         _has_size(disk, str(wanted))
         if key == "size"
