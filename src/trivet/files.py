@@ -8,7 +8,9 @@ from pathlib import Path
 from trivet.errors import InputError
 
 
-def write_whole(path: Path, content: str | bytes, *, mode: int = 0o600, overwrite: bool = True) -> None:
+def write_whole(
+    path: Path, content: str | bytes, *, mode: int = 0o600, overwrite: bool = True, durable: bool = True
+) -> None:
     path = path.resolve()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -18,7 +20,8 @@ def write_whole(path: Path, content: str | bytes, *, mode: int = 0o600, overwrit
                 file.write(content.encode() if isinstance(content, str) else content)
                 os.fchmod(descriptor, mode)
                 file.flush()
-                os.fsync(descriptor)
+                if durable:
+                    os.fsync(descriptor)
             if not overwrite:
                 path.touch(mode, exist_ok=False)
             Path(temporary).replace(path)

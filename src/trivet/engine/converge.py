@@ -60,7 +60,8 @@ class Run:
             self.stop.check()
             plan = await workflow.plan()
             awaited = [name for name in plan._unsettled if name not in self._given_up]
-            if not awaited or (not plan.refusals and any(not step.deferred for step in plan.steps)):
+            can_go_on = not self.consent.objections(plan) and any(not step.deferred for step in plan.steps)
+            if can_go_on or not awaited:
                 return plan
             waited = time.monotonic() - start
             if waited >= patience:

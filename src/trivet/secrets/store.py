@@ -15,7 +15,7 @@ from typing import Any
 
 from trivet.errors import InputError, RefusedError
 from trivet.files import write_whole
-from trivet.secrets import sops
+from trivet.secrets import age, sops
 from trivet.secrets.scrub import remember
 
 FORMAT = 1
@@ -93,6 +93,24 @@ async def editing(path: Path) -> AsyncIterator[Store]:
         write_whole(path, text, mode=path.stat().st_mode & 0o777)
     finally:
         os.close(folder)
+
+
+def recipients_of(path: Path) -> list[str]:
+    return sops.recipients_of(_text_of(path), path)
+
+
+async def add_recipient(path: Path, recipient: str) -> None:
+    recipient = age.check_recipient(recipient)
+    async with editing(path) as store:
+        store.recipients = list(dict.fromkeys([*store.recipients, recipient]))
+
+
+async def remove_recipient(path: Path, recipient: str) -> None:
+    recipient = age.check_recipient(recipient)
+    async with editing(path) as store:
+        if recipient not in store.recipients:
+            raise InputError(f"{recipient} is not a recipient; these are: {', '.join(store.recipients)}")
+        store.recipients.remove(recipient)
 
 
 def _text_of(path: Path) -> str:

@@ -1,0 +1,106 @@
+"""The functions behind `trivet plan`, `apply` `destroy` and `node`."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from trivet import operations
+from trivet.cluster.intent import Options
+from trivet.cluster.workflows import Apply, Destroy, Reboot, Replace
+from trivet.engine.activity import DEFAULT_TIMEOUT, Progress
+from trivet.engine.consent import Consent
+from trivet.engine.converge import Run
+from trivet.engine.plan import Plan, Step
+from trivet.session import refuse_unbuilt
+from trivet.spec import Cluster
+
+Confirm = bool | Callable[[Plan], bool]
+
+
+@dataclass(frozen=True)
+class Result:
+    steps: tuple[Step, ...]
+    """What was done, in the order in which it ended. Empty if there was nothing to do."""
+    notes: tuple[str, ...]
+
+
+def plan(cluster: Cluster) -> Plan:
+    """What `apply` would do. Writes nothing."""
+    return asyncio.run(operations.plan(cluster, Options()))
+
+
+def apply(
+    cluster: Cluster,
+    *,
+    yes: Confirm = False,
+    allow_destroy: Iterable[str] = (),
+    allow_downtime: bool = False,
+    fenced: Iterable[str] = (),
+    new_cluster: bool = False,
+    timeout: float = DEFAULT_TIMEOUT,
+    _progress: Progress | None = None,
+) -> Result:
+    """Makes the world as the file says, and returns once the cluster is usable.
+
+    `yes` is the consent: True, or a function that is shown each plan that needs it.
+    """
+    refuse_unbuilt(cluster)
+    options = Options(new_cluster, _names(fenced), _names(allow_destroy))
+    run = _run(yes, options, allow_downtime, timeout, _progress)
+    work = operations.carry_out(cluster, run, lambda s, holder: Apply(s.observer, options, holder, s.features()))
+    return _result(run, asyncio.run(work))
+
+
+def destroy(
+    cluster: Cluster,
+    *,
+    yes: Confirm = False,
+    allow_destroy: Iterable[str] = (),
+    fenced: Iterable[str] = (),
+    timeout: float = DEFAULT_TIMEOUT,
+    _progress: Progress | None = None,
+) -> Result:
+    """Deletes the cluster's VMs and wipes its other machines. `allow_destroy` must hold the cluster's name."""
+    options = Options(fenced=_names(fenced), allow_destroy=_names(allow_destroy))
+    run = _run(yes, options, False, timeout, _progress)
+    work = operations.carry_out(cluster, run, lambda s, holder: Destroy(s.observer, options, holder))
+    return _result(run, asyncio.run(work))
+
+
+def reboot(
+    cluster: Cluster, name: str, yes: Confirm, allow_downtime: bool, timeout: float, progress: Progress
+) -> Result:
+    run = _run(yes, Options(), allow_downtime, timeout, progress)
+    work = operations.carry_out(cluster, run, lambda s, holder: Reboot(s.observer, Options(), holder, name))
+    return _result(run, asyncio.run(work))
+
+
+def replace(
+    cluster: Cluster,
+    name: str,
+    yes: Confirm,
+    *,
+    fenced: bool,
+    allow_destroy: Iterable[str],
+    allow_downtime: bool,
+    timeout: float,
+    progress: Progress,
+) -> Result:
+    refuse_unbuilt(cluster)
+    options = Options(fenced=_names([name] if fenced else []), allow_destroy=_names(allow_destroy))
+    run = _run(yes, options, allow_downtime, timeout, progress)
+    work = operations.carry_out(cluster, run, lambda s, holder: Replace(s.observer, options, holder, name))
+    return _result(run, asyncio.run(work))
+
+
+def _names(names: Iterable[str]) -> frozenset[str]:
+    return frozenset([names] if isinstance(names, str) else names)
+
+
+def _run(yes: Confirm, options: Options, allow_downtime: bool, timeout: float, progress: Progress | None) -> Run:
+    consent = Consent(yes if callable(yes) else lambda _: yes, options.allow_destroy, allow_downtime)
+    return Run(consent, progress or Progress(), timeout=timeout)
+
+
+def _result(run: Run, last: Plan) -> Result:
+    return Result(tuple(timing.step for timing in run.timings), last.notes)

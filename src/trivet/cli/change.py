@@ -1,0 +1,162 @@
+"""The commands that change a cluster, and `plan`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from trivet.cli.options import DEFAULT_FILE, AllowDestroy, AllowDowntime, File, Json, Timeout, Yes, duration
+from trivet.cli.output import counted, say, show, show_json
+from trivet.errors import RefusedError
+
+if TYPE_CHECKING:
+    from trivet.api import Result
+    from trivet.engine.plan import Plan
+
+app = typer.Typer()
+node = typer.Typer(help="Guarded operations on one node.", no_args_is_help=True)
+
+_CHANGES_PENDING = 4
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The node.")]
+Fenced = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="Vouch that this silent node is off for good. Repeatable.")
+]
+
+
+@app.command()
+def plan(
+    file: File = DEFAULT_FILE,
+    json: Json = False,
+    exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit with 4 if there is anything to do.")] = False,
+) -> None:
+    """Show the difference between the file and the world. Changes nothing."""
+    import trivet
+    from trivet.cli.plans import show_plan
+
+    found = trivet.plan(trivet.load(file))
+    show_json(found.to_json()) if json else show_plan(found)
+    if found.refusals:
+        raise RefusedError("\n".join(found.refusals))
+    if exit_code:
+        raise typer.Exit(1 if found.unknown else _CHANGES_PENDING if found.steps else 0)
+
+
+@app.command()
+def apply(
+    file: File = DEFAULT_FILE,
+    yes: Yes = False,
+    timeout: Timeout = "15m",
+    allow_destroy: AllowDestroy = None,
+    allow_downtime: AllowDowntime = False,
+    fenced: Fenced = None,
+    new_cluster: Annotated[
+        bool, typer.Option("--new-cluster", help="Start with an empty etcd, though this cluster has existed.")
+    ] = False,
+) -> None:
+    """Make the world as the file says. Exits 0 only once the cluster is usable."""
+    import trivet
+    from trivet.cli.plans import confirm
+    from trivet.cli.progress import progress_display
+
+    cluster = trivet.load(file)
+    result = trivet.apply(
+        cluster,
+        yes=lambda shown: confirm(shown, yes),
+        allow_destroy=allow_destroy or (),
+        allow_downtime=allow_downtime,
+        fenced=fenced or (),
+        new_cluster=new_cluster,
+        timeout=duration(timeout, "--timeout").total_seconds(),
+        _progress=progress_display(),
+    )
+    _conclude(result, f"{cluster.name} is as the file says")
+
+
+@app.command()
+def destroy(
+    file: File = DEFAULT_FILE,
+    yes: Yes = False,
+    timeout: Timeout = "15m",
+    allow_destroy: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="The cluster's name, or each node's; --yes needs it.")
+    ] = None,
+    fenced: Fenced = None,
+) -> None:
+    """Delete the cluster's VMs, and wipe its data from its other machines. The file and the secrets stay."""
+    import trivet
+    from trivet.cli.plans import answer_to, confirm, show_plan
+    from trivet.cli.progress import progress_display
+
+    cluster = trivet.load(file)
+    by_typing = not yes and not allow_destroy
+
+    def agrees(shown: "Plan") -> bool:
+        if not by_typing:
+            return confirm(shown, yes)
+        show_plan(shown)
+        flags = f"--yes --allow-destroy {cluster.name}"
+        return answer_to("This cannot be undone. Type the cluster's name to go on:", flags) == cluster.name
+
+    result = trivet.destroy(
+        cluster,
+        yes=agrees,
+        allow_destroy=[cluster.name] if by_typing else allow_destroy or (),
+        fenced=fenced or (),
+        timeout=duration(timeout, "--timeout").total_seconds(),
+        _progress=progress_display(),
+    )
+    _conclude(result, f"{cluster.name} is destroyed")
+
+
+@node.command()
+def reboot(
+    name: Name,
+    file: File = DEFAULT_FILE,
+    yes: Yes = False,
+    timeout: Timeout = "15m",
+    allow_downtime: AllowDowntime = False,
+) -> None:
+    """Drain a node, reboot it, and see it healthy again, if the rest can spare it."""
+    from trivet import api, load
+    from trivet.cli.plans import confirm
+    from trivet.cli.progress import progress_display
+
+    seconds = duration(timeout, "--timeout").total_seconds()
+    result = api.reboot(
+        load(file), name, lambda shown: confirm(shown, yes), allow_downtime, seconds, progress_display()
+    )
+    _conclude(result, f"{name} is back")
+
+
+@node.command()
+def replace(
+    name: Name,
+    file: File = DEFAULT_FILE,
+    yes: Yes = False,
+    timeout: Timeout = "15m",
+    fenced: Annotated[bool, typer.Option("--fenced", help="Vouch that the old machine is off.")] = False,
+    allow_destroy: AllowDestroy = None,
+    allow_downtime: AllowDowntime = False,
+) -> None:
+    """Build a node anew as the file says, on its present host, address and role. Its disks are lost."""
+    from trivet import api, load
+    from trivet.cli.plans import confirm
+    from trivet.cli.progress import progress_display
+
+    result = api.replace(
+        load(file),
+        name,
+        lambda shown: confirm(shown, yes),
+        fenced=fenced,
+        allow_destroy=allow_destroy or (),
+        allow_downtime=allow_downtime,
+        timeout=duration(timeout, "--timeout").total_seconds(),
+        progress=progress_display(),
+    )
+    _conclude(result, f"{name} is replaced")
+
+
+def _conclude(result: "Result", outcome: str) -> None:
+    for note in result.notes:
+        say(f"note: {note}")
+    show(f"Done after {counted(len(result.steps), 'step')}: {outcome}." if result.steps else "Nothing to do.")

@@ -1,0 +1,71 @@
+"""`trivet render`, `kubeconfig` and `talosconfig`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from trivet.cli.options import DEFAULT_FILE, File, duration
+from trivet.cli.output import say, show
+
+app = typer.Typer()
+
+Merge = Annotated[bool, typer.Option("--merge", help="Add it to your own config instead of printing it.")]
+Context = Annotated[str | None, typer.Option(metavar="NAME", help="The context's name. Default: the cluster's.")]
+Ttl = Annotated[str, typer.Option(metavar="DURATION", help="How long its certificate lasts.")]
+
+
+@app.command()
+def render(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")],
+    file: File = DEFAULT_FILE,
+    with_secrets: Annotated[bool, typer.Option("--with-secrets", help="Write the secrets too, in plain text.")] = False,
+) -> None:
+    """Write every generated file. Offline; by default without secrets, and the same bytes on every run."""
+    import asyncio
+
+    from trivet.render import render
+    from trivet.session import unbuilt
+    from trivet.spec import load
+
+    cluster = load(file)
+    for path in asyncio.run(render(cluster, out, with_secrets=with_secrets)):
+        show(str(path))
+    if keys := unbuilt(cluster):
+        say(f"note: this version of trivet renders nothing for {', '.join(keys)} yet")
+
+
+@app.command()
+def kubeconfig(file: File = DEFAULT_FILE, merge: Merge = False, context: Context = None, ttl: Ttl = "30d") -> None:
+    """Print an administrator's kubeconfig."""
+    import asyncio
+
+    from trivet import access
+    from trivet.spec import load
+    from trivet.spec.yamlio import dump
+
+    cluster = load(file)
+    name = context or cluster.name
+    config = asyncio.run(access.kubeconfig(cluster, name, duration(ttl, "--ttl")))
+    if merge:
+        show(f"Merged the context {name} into {access.merge_kubeconfig(config)}; it lasts {ttl}.")
+    else:
+        print(dump(config), end="")
+
+
+@app.command()
+def talosconfig(file: File = DEFAULT_FILE, merge: Merge = False, context: Context = None, ttl: Ttl = "30d") -> None:
+    """Print an administrator's talosconfig."""
+    import asyncio
+
+    from trivet import access
+    from trivet.spec import load
+    from trivet.spec.yamlio import dump
+
+    cluster = load(file)
+    name = context or cluster.name
+    config = asyncio.run(access.talosconfig(cluster, name, duration(ttl, "--ttl")))
+    if merge:
+        show(f"Merged the context {name} into {access.merge_talosconfig(config)}; it lasts {ttl}.")
+    else:
+        print(dump(config), end="")

@@ -1,0 +1,33 @@
+"""Results go to standard output, and everything else to standard error. No secret goes to either."""
+
+import json
+import sys
+from typing import Any
+
+from trivet.secrets.scrub import scrub
+
+
+def printable(text: str) -> str:
+    """Names and messages from outside must not steer the terminal."""
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in scrub(text))
+
+
+def show(text: str) -> None:
+    print(printable(text), flush=True)
+
+
+def show_json(data: Any) -> None:
+    print(scrub(json.dumps(data, indent=2)), flush=True)
+
+
+def say(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def columns(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,108 @@
+"""`trivet init`, `secret` and `schema`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from trivet.cli.options import DEFAULT_FILE, File, Json
+from trivet.cli.output import show, show_json
+from trivet.errors import InputError
+
+app = typer.Typer()
+secret = typer.Typer(help="Change the encrypted secrets.", no_args_is_help=True)
+recipients = typer.Typer(help="Who can open the secrets.", no_args_is_help=True)
+secret.add_typer(recipients, name="recipients")
+
+Recipient = Annotated[str, typer.Argument(metavar="AGE_PUBLIC_KEY")]
+
+
+@app.command()
+def init(
+    file: File = DEFAULT_FILE,
+    example: Annotated[str, typer.Option(metavar="NAME", help="The example to start from.")] = "minimal",
+) -> None:
+    """Write the cluster file, an age key and the secrets, each only if it is missing."""
+    import asyncio
+
+    from trivet.secrets import age
+    from trivet.starter import start
+
+    started = asyncio.run(start(file, example))
+    secrets = started.cluster.secrets_path
+    show(f"Wrote {file} from the example {example}; edit it to fit." if started.wrote_file else f"Kept {file}.")
+    if not started.wrote_secrets:
+        show(f"Kept {secrets.name}.")
+        return
+    show(f"Wrote NEW secrets to {secrets.name}. It is encrypted: commit it with {file.name}.")
+    if not started.wrote_file:
+        show(f"  If {started.cluster.name} already exists, they cannot manage it: put its own secrets file back.")
+    show(f"{'Made an' if started.wrote_key else 'Used your'} age key {started.recipient}.")
+    show(f"BACK UP {age.key_place()} now: without that key, nobody can manage this cluster or read its backups.")
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of the cluster file, for editors."""
+    from trivet.spec import json_schema
+
+    show_json(json_schema())
+
+
+@secret.command("set")
+def set_secret(key: Annotated[str, typer.Argument(metavar="KEY")], file: File = DEFAULT_FILE) -> None:
+    """Store a secret, from a prompt or from standard input. The file refers to it as {secret: KEY}."""
+    import asyncio
+    import getpass
+
+    from trivet.secrets import store
+    from trivet.spec import load
+
+    path = load(file).secrets_path
+    try:
+        value = getpass.getpass(f"{key}: ") if sys.stdin.isatty() else sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeError:
+        raise InputError("a secret must be UTF-8 text; encode anything else as base64") from None
+    # The line break that `echo` adds is not part of a password, but that of a PEM file is.
+    value = value if "\n" in value.rstrip("\r\n") else value.rstrip("\r\n")
+
+    async def change() -> None:
+        async with store.editing(path) as opened:
+            opened.set(key, value)
+
+    asyncio.run(change())
+    show(f"Stored {key} in {path.name}.")
+
+
+@recipients.command("list")
+def list_recipients(file: File = DEFAULT_FILE, json: Json = False) -> None:
+    """Show the public keys that the secrets are encrypted for."""
+    from trivet.secrets import store
+    from trivet.spec import load
+
+    found = store.recipients_of(load(file).secrets_path)
+    show_json({"recipients": found}) if json else show("\n".join(found))
+
+
+@recipients.command()
+def add(recipient: Recipient, file: File = DEFAULT_FILE) -> None:
+    """Let a teammate, CI or a recovery key in."""
+    import asyncio
+
+    from trivet.secrets import store
+    from trivet.spec import load
+
+    asyncio.run(store.add_recipient(load(file).secrets_path, recipient))
+    show(f"{recipient} can open the secrets.")
+
+
+@recipients.command()
+def remove(recipient: Recipient, file: File = DEFAULT_FILE) -> None:
+    """Shut a key out."""
+    import asyncio
+
+    from trivet.secrets import store
+    from trivet.spec import load
+
+    asyncio.run(store.remove_recipient(load(file).secrets_path, recipient))
+    show(f"{recipient} cannot open this file any more. It can still open older copies, which hold the same secrets.")

@@ -1,0 +1,1 @@
+"""The life cycle of a cluster, written once for every distribution."""

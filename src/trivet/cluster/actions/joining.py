@@ -1,0 +1,90 @@
+"""From a waiting machine to a Ready node."""
+
+from trivet.cluster.actions.context import Context
+from trivet.cluster.observe import INVENTORY_SECTION
+from trivet.cluster.plans.building import wanted_inventory
+from trivet.cluster.plans.changing import marks_of, oldest_api
+from trivet.cluster.world import Condition
+from trivet.engine.activity import Activity, NotYetError
+from trivet.errors import RefusedError
+from trivet.kube import inventory
+from trivet.kube.client import KubeError
+from trivet.kube.nodes import read_node
+from trivet.safety.quorum import may_bootstrap
+
+
+async def configure(c: Context, activity: Activity) -> None:
+    name = activity.step.target
+    if c.world.seen[name].is_voter and c.world.has_etcd:
+        await c.guard(activity, lambda quorum: quorum.may_join(name))
+
+    async def sent() -> None:
+        seen = await c.find(name)
+        assert seen.node
+        if seen.conflict:
+            raise RefusedError(seen.conflict)
+        if seen.condition is Condition.WAITING:
+            # A kubelet may not be newer than any API server, so a node joins at the cluster's version.
+            at_most = oldest_api((each for each in c.world if each.is_voter), c.distribution.stages[0].name)
+            identity = seen.guest.identity if seen.guest else None
+            await c.distribution.install(seen.node, seen.machine, identity, at_most, activity)
+        elif seen.condition is not Condition.CONFIGURED:
+            raise NotYetError(seen.machine.problem)
+
+    await activity.wait_for(f"{name} to take its config", sent)
+
+
+async def bootstrap(c: Context, activity: Activity) -> None:
+    name = activity.step.target
+
+    async def founded() -> None:
+        if (await c.configured(name)).machine.has_etcd_data:
+            return
+        evidence = (await c.observer.look(with_endpoint=False)).evidence
+        if name in evidence.with_data:
+            return
+        if refusal := may_bootstrap(evidence, new_cluster=c.planning.options.new_cluster).refusal:
+            raise NotYetError(refusal) if evidence.unseen and not evidence.with_data else RefusedError(refusal)
+        await c.distribution.bootstrap(c.address_of(name))
+
+    await activity.wait_for(f"{name} to be ready to found etcd", founded)
+    await c.await_voter(name, activity)
+
+
+async def join_etcd(c: Context, activity: Activity) -> None:
+    await c.await_voter(activity.step.target, activity)
+
+
+async def record(c: Context, activity: Activity) -> None:
+    async def written() -> None:
+        try:
+            await inventory.write(c.kube, INVENTORY_SECTION, wanted_inventory(c.planning))
+        except KubeError as error:
+            raise NotYetError(str(error)) if error.status == 404 else error from None  # kube-system is yet to be made
+
+    await activity.wait_for("the Kubernetes API", written)
+
+
+async def await_ready(c: Context, activity: Activity) -> None:
+    await c.await_ready(activity.step.target, activity)
+
+
+async def await_api(c: Context, activity: Activity) -> None:
+    endpoint = c.cluster.endpoint.rstrip("/")
+    await activity.wait_for(f"the API at {endpoint}", lambda: c.kube.version_at(endpoint))
+
+
+async def label(c: Context, activity: Activity) -> None:
+    name = activity.step.target
+    marks = marks_of(c.cluster, c.cluster.node(name))
+
+    async def labelled() -> None:
+        node = await read_node(c.kube, name)
+        if node is None:
+            raise NotYetError("it has not registered")
+        try:
+            await c.kube.merge(f"/api/v1/nodes/{name}", marks.patch_for(node))
+        except KubeError as error:
+            raise NotYetError(str(error)) if error.status == 409 else error from None
+
+    await activity.wait_for(f"the Node {name}", labelled)

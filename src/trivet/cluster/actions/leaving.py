@@ -1,0 +1,84 @@
+"""Out of etcd, out of Kubernetes, and wiped."""
+
+import contextlib
+
+from trivet.cluster.actions.context import Context
+from trivet.cluster.actions.rolling import step_aside
+from trivet.cluster.world import Condition
+from trivet.engine.activity import Activity, NotYetError, StoppedError
+from trivet.errors import RefusedError, TrivetError, UnreachableError
+
+_REAPPEAR_SECONDS = 180
+
+
+async def leave_etcd(c: Context, activity: Activity) -> None:
+    name = activity.step.target
+    await c.guard(activity, lambda quorum: quorum.may_remove(name))
+    await step_aside(c, activity)
+
+    async def left() -> None:
+        if name in c.world.etcd.healthy:
+            await c.distribution.leave_etcd(c.address_of(name))
+        await _require_no_member(c, name)
+
+    await activity.wait_for(f"{name} to leave etcd", left)
+
+
+async def remove_member(c: Context, activity: Activity) -> None:
+    name = activity.step.target
+    member = c.planning.world.etcd.members[name]
+    await c.guard(activity, lambda quorum: quorum.may_remove(name))
+
+    async def removed() -> None:
+        await c.renew_etcd()
+        etcd = c.world.etcd
+        if name in etcd.healthy:
+            raise RefusedError(f"{name} is a healthy member again; run this again")
+        if etcd.leader and member.id in (each.id for each in etcd.members.values()):
+            try:
+                await c.distribution.remove_member(c.address_of(etcd.leader), member)
+            except TrivetError as error:  # etcd refuses for a few seconds after any change of its members
+                raise NotYetError(str(error)) from error
+        await _require_no_member(c, name)
+
+    await activity.wait_for(f"etcd to drop {name}", removed)
+
+
+async def _require_no_member(c: Context, name: str) -> None:
+    await c.renew_etcd()
+    if not c.world.etcd.leader or name in c.world.etcd.members:
+        raise NotYetError("it is still a member" if c.world.etcd.leader else "etcd has no leader")
+
+
+async def delete_node(c: Context, activity: Activity) -> None:
+    path = f"/api/v1/nodes/{activity.step.target}"
+
+    async def gone() -> None:
+        await c.kube.delete(path)
+        if node := await c.kube.get(path):
+            raise NotYetError(f"its finalizers hold it: {node['metadata'].get('finalizers')}")
+
+    await activity.wait_for("the Node to be gone", gone)
+
+
+async def reset(c: Context, activity: Activity) -> None:
+    name = activity.step.target
+    seen = await activity.wait_for(f"{name} to answer", lambda: c.configured(name))
+    assert seen.machine.address
+    with contextlib.suppress(UnreachableError):
+        await c.distribution.reset(seen.machine.address)
+
+    async def wiped() -> None:
+        now = await c.find(name)
+        if now.condition in (Condition.CONFIGURED, Condition.UNKNOWN):
+            raise NotYetError(now.machine.problem or "it still has its config")
+
+    try:
+        await activity.wait_for(f"{name} to come back empty", wiped, timeout=_REAPPEAR_SECONDS)
+    except StoppedError:
+        raise
+    except TrivetError:
+        if c.world.seen[name].condition is Condition.CONFIGURED:
+            raise
+        activity.progress.say(f"{name} went down to be wiped, and was not seen again: DHCP may have moved it")
+    c.wiped.add(name)

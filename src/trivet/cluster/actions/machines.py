@@ -1,0 +1,77 @@
+"""VMs."""
+
+from trivet.cluster.actions.context import Context
+from trivet.cluster.plans.removing import vm_name
+from trivet.cluster.world import Condition, Seen
+from trivet.engine.activity import Activity, NotYetError
+from trivet.proxmox.guest import Guest
+from trivet.proxmox.settings import VmChange
+
+
+def _superseded(c: Context, target: str) -> Guest | None:
+    return next((guest for guest in c.world.fleet.superseded if vm_name(guest) == target), None)
+
+
+async def download_image(c: Context, activity: Activity) -> None:
+    downloads = [each.vacancy.download for each in c.world if each.vacancy and each.vacancy.download]
+    download = next(each for each in downloads if each.name == activity.step.target)
+    await c.fleet.site(download.host).download_image(download.host, download.storage, download.image, activity)
+
+
+async def create_vm(c: Context, activity: Activity) -> None:
+    seen = c.world.seen[activity.step.target]
+    assert seen.vacancy
+    placement = seen.vacancy.placement
+    earlier = [guest for guest in (*c.world.fleet.superseded, seen.guest) if guest and guest.mark.node == seen.name]
+    generation = max((guest.mark.generation for guest in earlier), default=0) + 1
+    image = c.distribution.disk_image(placement.node)
+    guest = await c.fleet.site(placement.host).create(placement, image, generation, activity)
+    c.remember(Seen(seen.name, seen.node, seen.machine, guest))
+
+
+async def update_vm(c: Context, activity: Activity) -> None:
+    seen = c.world.seen[activity.step.target]
+    node, guest = seen.node, seen.guest
+    assert node and guest
+    if node.vm:
+        await c.fleet.site(guest.host).update(guest, lambda now: c.observer.vm_change(node, now), activity)
+
+
+async def switch_on(c: Context, activity: Activity) -> None:
+    guest = c.world.seen[activity.step.target].guest
+    assert guest
+    await update_vm(c, activity)
+    await c.fleet.site(guest.host).start(guest, activity)
+
+
+async def start_vm(c: Context, activity: Activity) -> None:
+    name = activity.step.target
+
+    async def answers() -> None:
+        seen = await c.find(name)
+        if seen.condition not in (Condition.WAITING, Condition.CONFIGURED):
+            raise NotYetError(seen.conflict or seen.unknown or f"its VM is {seen.condition}")
+
+    await switch_on(c, activity)
+    seen = c.world.seen[name]
+    # A configured worker answers only once the control plane does, which may be beyond this plan.
+    if seen.is_voter or c.planning.world.seen[name].condition is not Condition.OFF:
+        await activity.wait_for(f"{name} to boot", answers)
+
+
+async def stop_vm(c: Context, activity: Activity) -> None:
+    guest = _superseded(c, activity.step.target)
+    assert guest
+    site = c.fleet.site(guest.host)
+    await site.stop(guest, activity)
+    await site.update(guest, lambda _: VmChange(at_once={"onboot": "0"}), activity)
+
+
+async def destroy_vm(c: Context, activity: Activity) -> None:
+    name = activity.step.target
+    old = _superseded(c, name)
+    guest = old or c.world.seen[name].guest
+    assert guest
+    await c.fleet.site(guest.host).destroy(guest, activity)
+    if not old:
+        c.remember_guest(name, None)

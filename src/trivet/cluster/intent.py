@@ -1,0 +1,110 @@
+"""What a plan is made from, and the names of its steps."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Protocol
+
+from trivet.cluster.world import Seen, World
+from trivet.distribution import Stage
+from trivet.engine.activity import Activity
+from trivet.engine.plan import Draft, Step
+from trivet.safety.quorum import Quorum, Verdict
+from trivet.spec import Cluster
+
+
+class Action(StrEnum):
+    DOWNLOAD_IMAGE = "download-image"
+    CREATE_VM = "create-vm"
+    START_VM = "start-vm"
+    UPDATE_VM = "update-vm"
+    POWER_CYCLE = "power-cycle"
+    STOP_VM = "stop-vm"
+    DESTROY_VM = "destroy-vm"
+    CONFIGURE = "configure"
+    BOOTSTRAP = "bootstrap"
+    JOIN_ETCD = "join-etcd"
+    RECORD = "record"
+    AWAIT_READY = "await-ready"
+    AWAIT_API = "await-api"
+    RECONFIGURE = "reconfigure"
+    UPGRADE = "upgrade"
+    UPGRADE_ADDON = "upgrade-addon"
+    REBOOT = "reboot"
+    LABEL = "label"
+    UNCORDON = "uncordon"
+    HAND_OVER = "hand-over"
+    DRAIN = "drain"
+    LEAVE_ETCD = "leave-etcd"
+    REMOVE_MEMBER = "remove-member"
+    DELETE_NODE = "delete-node"
+    RESET = "reset"
+
+
+def action_of(stage: Stage) -> str:
+    return f"upgrade-{stage.name}"
+
+
+class Phase(StrEnum):
+    """The points of the life cycle at which a feature may add steps."""
+
+    FIRST = "before any machine is made"
+    API_UP = "the API answers; nodes may not be Ready"
+    BEFORE_REMOVAL = "new nodes are Ready; none has been removed"
+    LAST = "the nodes are as the file says"
+
+
+class Feature(Protocol):
+    """Something that runs on the cluster, or beside it."""
+
+    actions: Collection[str]
+
+    async def observe(self, world: World) -> None:
+        """Reads what `plan` needs, and keeps it. While `world.api_is_up` is false, so are its steps deferred."""
+
+    def plan(self, phase: Phase, draft: Draft) -> None: ...
+
+    async def perform(self, activity: Activity) -> None: ...
+
+
+@dataclass(frozen=True)
+class Options:
+    new_cluster: bool = False
+    fenced: frozenset[str] = frozenset()
+    """Nodes that the user vouches are off, and will stay off."""
+    allow_destroy: frozenset[str] = frozenset()
+
+
+@dataclass
+class Planning:
+    """One pass of deciding. `quorum` is etcd as it will be after the steps so far."""
+
+    cluster: Cluster
+    world: World
+    stages: Sequence[Stage] = ()
+    options: Options = field(default_factory=Options)
+    features: Sequence[Feature] = ()
+    expects_ready: bool = True
+    """False where nothing will install a pod network."""
+    draft: Draft = field(default_factory=Draft)
+    quorum: Quorum = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.quorum = self.world.quorum
+
+    @property
+    def managed(self) -> list[Seen]:
+        return [each for each in self.world if each.is_ours_to_change]
+
+    def planned(self, action: str, target: str) -> Step | None:
+        return self.draft.steps.get((action, target))
+
+    def guarded(self, step: Step, verdict: Verdict) -> Step:
+        """The step with the guard's verdict in it. A refusal refuses the whole plan."""
+        if verdict.refusal:
+            self.draft.refusals.append(verdict.refusal)
+        return replace(step, downtime=step.downtime or verdict.downtime)
+
+    def let_features_plan(self, phase: Phase) -> None:
+        for feature in self.features:
+            feature.plan(phase, self.draft)

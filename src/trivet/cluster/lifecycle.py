@@ -1,0 +1,35 @@
+"""The life cycle, in order. Pure: this file and this world give these steps."""
+
+from trivet.cluster.intent import Phase, Planning
+from trivet.cluster.plans import building, changing, checking, removing
+from trivet.engine.plan import Plan
+
+
+def plan_apply(p: Planning) -> Plan:
+    checking.report_unknown(p)
+    if removing.stop_superseded(p):  # it may be answering in its successor's place
+        return p.draft.finish()
+    checking.refuse_conflicts(p)
+    if building.power_on(p):  # what a machine holds shows only once it runs
+        return p.draft.finish()
+    p.let_features_plan(Phase.FIRST)
+    if p.world.api_is_up:
+        building.record_nodes(p)
+    building.provide_vms(p)
+    if not building.found_etcd(p):
+        return p.draft.finish()
+    removing.remove_dead_members(p)
+    building.join_nodes(p)
+    p.let_features_plan(Phase.API_UP)
+    checking.await_newcomers(p)
+    p.let_features_plan(Phase.BEFORE_REMOVAL)
+    removing.remove_departed(p)
+    changing.upgrade_systems(p)
+    changing.change_vms(p)
+    changing.reconfigure(p)
+    changing.upgrade_kubernetes(p)
+    changing.label_nodes(p)
+    checking.await_the_rest(p)
+    changing.relieve_witness(p)
+    p.let_features_plan(Phase.LAST)
+    return p.draft.finish()

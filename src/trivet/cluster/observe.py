@@ -1,0 +1,265 @@
+"""Looks at the machines, etcd and Kubernetes. Reads only, and concludes nothing from silence."""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+from urllib.parse import urlsplit
+
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature
+
+from trivet.cluster.world import Condition, Etcd, Seen, World
+from trivet.distribution import Distribution, EtcdStatus, Machine, State
+from trivet.errors import UnreachableError
+from trivet.kube import inventory
+from trivet.kube.client import Kube
+from trivet.kube.nodes import KubeNode
+from trivet.kube.volumes import pinned_volumes
+from trivet.network import Knock, knock, served_certificate, url_host
+from trivet.proxmox import settings
+from trivet.proxmox.fleet import Fleet, FleetView
+from trivet.proxmox.guest import Guest, Power
+from trivet.spec import Cluster, Node, Role
+
+INVENTORY_SECTION = "nodes"
+
+
+@dataclass(frozen=True)
+class Observer:
+    cluster: Cluster
+    distribution: Distribution
+    fleet: Fleet
+    kube: Kube
+
+    async def look(self, *, with_endpoint: bool = True) -> World:
+        """Everything that a guard needs."""
+        view = await self.fleet.observe()
+        declared = {node.name: node for node in self.cluster.nodes}
+        endpoint = asyncio.ensure_future(self._look_at_endpoint() if with_endpoint else asyncio.sleep(0, (None, None)))
+        try:
+            names = list(dict.fromkeys([*declared, *view.guests]))
+            seen = dict(zip(names, await asyncio.gather(*(self.find(n, view) for n in names)), strict=True))
+            world = await self._with_kubernetes(World(seen, view))
+            world = await self._with_listed_nodes(world)
+            problem, conflict = await endpoint
+        finally:
+            endpoint.cancel()
+        statuses = {each.name: each.machine.etcd for each in world if each.machine.etcd}
+        return replace(
+            world,
+            etcd=await self._etcd_of(statuses, world),
+            fronts=self._fronts(world),
+            endpoint_problem=problem,
+            vip_conflict=conflict,
+        )
+
+    async def assess(self, world: World, *, only: str | None = None) -> World:
+        """Adds how each machine differs from the file, and what Proxmox needs for those that are absent."""
+        chosen = [each for each in world if only in (None, each.name)]
+        absent = [each.node for each in chosen if each.node and each.is_ours_to_change and each.is_absent]
+        vacancies, compared = await asyncio.gather(
+            self.fleet.vacancies(absent, world.fleet, self.distribution.disk_image),
+            asyncio.gather(*(self.compared(each) for each in chosen)),
+        )
+        touched = [each for each in compared if not each.node or each.vm_change or each.condition is Condition.OFF]
+        await self.fleet.require_rights_over([each.guest for each in touched if each.guest])
+        seen = dict(world.seen) | {each.name: replace(each, vacancy=vacancies.get(each.name)) for each in compared}
+        world = replace(world, seen=seen, has_own_network=await self.distribution.has_own_network())
+        with contextlib.suppress(UnreachableError):
+            if world.api_is_up:
+                return replace(world, stale_addons=await self._stale_addons())
+        return replace(world, api_is_up=False)
+
+    async def with_volumes(self, world: World) -> World:
+        return replace(world, pinned_volumes=await pinned_volumes(self.kube)) if world.api_is_up else world
+
+    async def compared(self, seen: Seen) -> Seen:
+        node, guest = seen.node, seen.guest
+        if node is None or seen.unknown or seen.conflict:
+            return seen
+        if guest and node.vm and node.manage:
+            seen = replace(seen, vm_change=self.vm_change(node, guest))
+        is_installable = seen.condition is Condition.WAITING and node.manage
+        if is_installable or (seen.condition is Condition.CONFIGURED and not seen.displaced):
+            try:
+                difference = await self.distribution.compare(node, seen.machine, guest.identity if guest else None)
+            except UnreachableError as error:
+                return replace(seen, machine=Machine(State.SILENT, seen.machine.address, str(error)))
+            return replace(seen, difference=difference)
+        return seen
+
+    def vm_change(self, node: Node, guest: Guest) -> settings.VmChange:
+        return settings.compare(self.cluster, node, self.distribution.disk_image(node), guest)
+
+    async def etcd_now(self, world: World) -> Etcd:
+        """Asks the members again, wherever `world` has them."""
+
+        async def status(seen: Seen) -> EtcdStatus | None:
+            with contextlib.suppress(UnreachableError):
+                if seen.machine.address and await knock(seen.machine.address, self.distribution.port) is Knock.OPEN:
+                    return await self.distribution.etcd_status(seen.machine.address)
+            return None
+
+        voters = [each for each in world if each.is_voter and each.condition is Condition.CONFIGURED]
+        answers = zip(voters, await asyncio.gather(*map(status, voters)), strict=True)
+        return await self._etcd_of({each.name: answer for each, answer in answers if answer}, world)
+
+    async def find(self, name: str, view: FleetView, listed: Mapping[str, Any] | None = None) -> Seen:
+        """Tries each address that the node has had, has, or waits at."""
+        node = next((each for each in self.cluster.nodes if each.name == name), None)
+        guest = view.guests.get(name)
+        is_vm = bool(node.vm if node else listed and listed["vm"] and self.cluster.proxmox)
+        doubt = _doubt(node, guest, view) if is_vm or guest else None
+        own = str(node.address) if node and node.address else None
+        waits_at = [str(node.first_contact) if node and node.first_contact else None, guest.address if guest else None]
+        addresses = [each for each in dict.fromkeys([*waits_at, own, listed["address"] if listed else None]) if each]
+        machines = await asyncio.gather(*map(self.distribution.observe, addresses))
+        is_off = guest is not None and guest.power is Power.STOPPED
+        ours = next((each for each in machines if each.state is State.CONFIGURED and each.name == name), None)
+        if ours and not is_off:
+            return Seen(name, node, ours, guest, doubt=doubt)
+        is_absent = is_vm and not guest and not doubt
+        waiting = None if is_off or is_absent else next((m for m in machines if m.state is State.WAITING), None)
+        silent = next((m for m in reversed(machines) if m.state is State.SILENT), None)
+        machine = waiting or silent or Machine(State.SILENT, problem="its guest agent has reported no address")
+        if node is None:  # where another machine has its address, a bare-metal node is gone
+            return Seen(name, None, machine, guest, is_absent or (not guest and not silent), doubt)
+        at_own = next((each for each in machines if each.address == own), None)
+        must_be_free = is_absent or is_off or (waiting is not None and waiting is not at_own)
+        conflict = _conflict(node, at_own, must_be_free) if at_own else None
+        return Seen(name, node, machine, guest, is_absent, doubt, conflict)
+
+    def api_url(self, address: str) -> str:
+        assert self.cluster.kubernetes
+        return f"https://{url_host(address)}:{self.cluster.kubernetes.api.port}"
+
+    async def api_version(self, seen: Seen) -> str | None:
+        with contextlib.suppress(UnreachableError):
+            if seen.machine.has_etcd_data and seen.machine.address:
+                return await self.kube.version_at(self.api_url(seen.machine.address))
+        return None
+
+    async def _with_kubernetes(self, world: World) -> World:
+        versions = dict(zip(world.seen, await asyncio.gather(*map(self.api_version, world)), strict=True))
+        self.kube.use([self.api_url(each.machine.address) for each in world if each.is_voter and each.machine.address])
+        try:
+            if not any(versions.values()):
+                return world
+            items, listed = await asyncio.gather(self.kube.items("/api/v1/nodes"), inventory.read(self.kube))
+        except UnreachableError:
+            return world
+        nodes = {each.name: each for each in map(KubeNode.of, items)}
+        seen = {each.name: replace(each, kube=nodes.get(each.name), api_version=versions[each.name]) for each in world}
+        for name in listed.get(INVENTORY_SECTION, {}).keys() - seen.keys():
+            seen[name] = Seen(name, None, Machine(State.SILENT), kube=nodes.get(name))
+        return replace(world, seen=seen, api_is_up=True, inventory=listed)
+
+    async def _with_listed_nodes(self, world: World) -> World:
+        """Looks again for those that were not found, at the address that the inventory has for them."""
+
+        async def again(seen: Seen) -> Seen:
+            listed = world.inventory.get(INVENTORY_SECTION, {}).get(seen.name)
+            has_moved = listed and (not seen.node or listed["address"] not in (None, str(seen.node.address)))
+            if seen.condition is Condition.CONFIGURED or not has_moved:
+                return seen
+            found = await self.find(seen.name, world.fleet, listed)
+            return replace(found, kube=seen.kube, api_version=await self.api_version(found))
+
+        return replace(world, seen={each.name: each for each in await asyncio.gather(*map(again, world))})
+
+    async def _etcd_of(self, statuses: Mapping[str, EtcdStatus], world: World) -> Etcd:
+        with contextlib.suppress(UnreachableError):
+            if (leader := Etcd.leader_among(statuses)) and (address := world.seen[leader].machine.address):
+                return Etcd.of(statuses, leader, await self.distribution.etcd_members(address))
+        return Etcd()
+
+    def _fronts(self, world: World) -> frozenset[str]:
+        host = urlsplit(self.cluster.endpoint).hostname
+        pinned = {node.name for node in self.cluster.voters if str(host) in map(str, node.addresses)}
+        witnesses = {node.name for node in self.cluster.with_role(Role.WITNESS)}
+        return frozenset(pinned or {each.name for each in world if each.is_voter} - witnesses)
+
+    async def _look_at_endpoint(self) -> tuple[str | None, str | None]:
+        """Why the API address does not work, and who else answers on the VIP."""
+
+        async def problem() -> str | None:
+            try:
+                await self.kube.version_at(self.cluster.endpoint.rstrip("/"))
+            except UnreachableError as error:
+                return str(error)
+            return None
+
+        asking = asyncio.ensure_future(problem())
+        try:
+            answer, conflict = await self._vip_answer()
+            # A request that nothing answers would only take longer to say the same.
+            silent = answer is Knock.SILENT and urlsplit(self.cluster.endpoint).hostname == self._vip
+            return f"nothing answers at {self._vip}" if silent else await asking, conflict
+        finally:
+            asking.cancel()
+
+    @property
+    def _vip(self) -> str | None:
+        assert self.cluster.kubernetes
+        return str(self.cluster.kubernetes.api.vip) if self.cluster.kubernetes.api.vip else None
+
+    async def _vip_answer(self) -> tuple[Knock | None, str | None]:
+        assert self.cluster.kubernetes
+        vip, port = self._vip, self.cluster.kubernetes.api.port
+        if vip is None:
+            return None, None
+        answer = await knock(vip, port)
+        is_foreign = False
+        if answer is Knock.OPEN:
+            authority = x509.load_pem_x509_certificate(self.distribution.kubernetes_authority().certificate.encode())
+            try:
+                (await served_certificate(vip, port)).verify_directly_issued_by(authority)
+            except (ValueError, TypeError, InvalidSignature):
+                is_foreign = True
+            except UnreachableError:
+                pass
+        elif answer is Knock.REFUSED:  # as it also is by our own node, while its API server restarts
+            is_foreign = _answers_as_stranger(await self.distribution.observe(vip))
+        return answer, f"something else answers on the VIP {vip}; choose a free address" if is_foreign else None
+
+    async def _stale_addons(self) -> dict[str, str]:
+        stale = {}
+        for name, image in (await self.distribution.addon_images()).items():
+            daemons = await self.kube.get(f"/apis/apps/v1/namespaces/kube-system/daemonsets/{name}")
+            if daemons and daemons["spec"]["template"]["spec"]["containers"][0]["image"] != image:
+                stale[name] = image
+        return stale
+
+
+def _doubt(node: Node | None, guest: Guest | None, view: FleetView) -> str | None:
+    if guest:
+        return f"its host {guest.host} does not answer" if guest.power is Power.UNKNOWN else None
+    if view.silent:
+        return view.silent[0]
+    host = node.host if node else None
+    if host and view.online.get(host) is False:
+        return f"its host {host} does not answer"
+    for vm_id, where in view.building.items():
+        if node and host in (None, where):
+            return f"VM {vm_id} on {where} is still being created (if it is stuck: qm unlock {vm_id}, then destroy it)"
+    return None
+
+
+def _answers_as_stranger(machine: Machine) -> bool:
+    return machine.state in (State.FOREIGN, State.WAITING) or machine.problem.startswith(Knock.REFUSED.value)
+
+
+def _conflict(node: Node, machine: Machine, must_be_free: bool) -> str | None:
+    where = f"{node.name}: {machine.address}"
+    if machine.state is State.CONFIGURED and machine.name != node.name:
+        return (
+            f"{where} belongs to this cluster's node {machine.name}. A node's name is its identity: "
+            f"restore the name {machine.name}, or give {node.name} a free address"
+        )
+    if machine.state is State.FOREIGN:
+        return f"{where} is taken: {machine.problem}. Are these the right secrets, and is that the right address?"
+    if must_be_free and (machine.state is State.CONFIGURED or _answers_as_stranger(machine)):
+        return f"{where} is taken: something else answers there; choose a free address"
+    return None

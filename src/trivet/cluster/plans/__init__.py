@@ -1,0 +1,1 @@
+"""The parts of the life cycle. Each adds steps to a plan, and does no I/O."""

@@ -1,0 +1,156 @@
+"""Making machines, founding etcd, and joining."""
+
+from dataclasses import replace
+from typing import Any
+
+from trivet.cluster.intent import Action, Planning
+from trivet.cluster.observe import INVENTORY_SECTION
+from trivet.cluster.plans.removing import has_remains
+from trivet.cluster.world import Condition, Seen
+from trivet.engine.plan import Disruption, Step
+from trivet.proxmox.settings import GIB
+from trivet.safety.quorum import may_bootstrap
+from trivet.spec import Addressing, Role
+
+_TO_BE_CONFIGURED = (Condition.ABSENT, Condition.WAITING)
+_RECORD = Step(Action.RECORD, "inventory", "lists the nodes that trivet may later remove")
+
+
+def power_on(p: Planning) -> bool:
+    """All at once: after a power cut, no voter becomes healthy until a majority runs."""
+    off = [each for each in p.managed if each.condition is Condition.OFF]
+    for each in off:
+        p.draft.add(Step(Action.START_VM, each.name, "its VM is off", details=tuple(each.vm_change.details)))
+    if off:
+        p.draft.then(Step(Action.AWAIT_API, p.cluster.name, "the rest is planned once they answer", deferred=True))
+    return bool(off)
+
+
+def wanted_inventory(p: Planning) -> dict[str, Any]:
+    listed = p.world.inventory.get(INVENTORY_SECTION, {})
+    wanted = {}
+    for each in p.world:
+        if each.node and each.node.manage:
+            address = str(each.node.address) if each.node.address else None
+            wanted[each.name] = {"address": address, "vm": each.node.vm is not None}
+        # The entry is how we find a machine that is not where the file says.
+        stays = each.displaced or each.unknown if each.name in wanted else not each.node and has_remains(p, each)
+        if stays and each.name in listed:
+            wanted[each.name] = listed[each.name]
+    return wanted
+
+
+def record_nodes(p: Planning) -> None:
+    if wanted_inventory(p) != p.world.inventory.get(INVENTORY_SECTION, {}):
+        p.draft.then(_RECORD)
+
+
+def provide_vms(p: Planning) -> None:
+    before = p.draft.so_far()
+    for each in p.managed:
+        if each.vacancy:
+            provide_vm(p, each, before)
+
+
+def provide_vm(p: Planning, seen: Seen, after: list[Step]) -> Step:
+    assert seen.vacancy and seen.node and seen.node.vm
+    vm, download, fetched = seen.node.vm, seen.vacancy.download, None
+    if download:
+        fetched = p.planned(Action.DOWNLOAD_IMAGE, download.name) or p.draft.add(
+            Step(Action.DOWNLOAD_IMAGE, download.name, f"to the storage {download.storage}")
+        )
+    size = f"{vm.cores * vm.sockets} cores, {vm.memory / GIB:g}Gi memory, {vm.disk / GIB:g}Gi disk"
+    create = Step(Action.CREATE_VM, seen.name, f"on {seen.vacancy.placement.host}: {size}")
+    created = p.draft.add(create, after=[*after, fetched])
+    return p.draft.add(Step(Action.START_VM, seen.name, "its VM is new"), after=[created])
+
+
+def found_etcd(p: Planning) -> bool:
+    """Whether there is, or will be, an etcd to go on with."""
+    world = p.world
+    if world.has_etcd:
+        return world.quorum.holds or _without_quorum(p)
+    evidence = world.evidence
+    verdict = may_bootstrap(evidence, new_cluster=p.options.new_cluster)
+    if verdict.refusal:
+        (p.draft.notes if evidence.unseen else p.draft.refusals).append(verdict.refusal)
+        for name in evidence.unseen & world.seen.keys():
+            if not world.seen[name].unknown:
+                p.draft.unknown(name, "it does not show whether it has etcd data")
+                p.draft.unsettled(name)
+        return False
+    candidates = [each for each in p.managed if each.is_voter and _can_be_configured(each)]
+    if not candidates:
+        p.draft.unknown("etcd", "no control plane that trivet manages is there to found it")
+        return False
+    # Always the same one: a bootstrap that timed out may yet have worked.
+    founder = min(candidates, key=lambda e: (e.condition is not Condition.CONFIGURED, _is_witness(e), e.name))
+    started = [p.planned(Action.START_VM, each.name) for each in world if each.is_voter]
+    configured = _configure(p, founder, []) if founder.condition in _TO_BE_CONFIGURED else None
+    bootstrap = Step(Action.BOOTSTRAP, founder.name, "every control plane is empty")
+    bootstrapped = p.draft.add(bootstrap, after=[configured, *started])
+    p.draft.add(_RECORD, after=[bootstrapped])
+    p.quorum = replace(p.quorum, voters=frozenset(), fronts=world.fronts).with_voter(founder.name)
+    return True
+
+
+def _without_quorum(p: Planning) -> bool:
+    quorum = p.world.quorum
+    p.draft.unsettled("etcd")
+    problem = f"etcd has no quorum ({len(quorum.healthy)} of {len(quorum.voters)} voters are healthy)"
+    if any(each.unknown for each in p.world if each.is_voter):
+        p.draft.notes.append(f"{problem}, so nothing is changed until more control planes answer")
+    else:
+        p.draft.refusals.append(f"{problem}, and new members cannot join without one; restore a backup")
+    return False
+
+
+def join_nodes(p: Planning) -> None:
+    """Workers together, and voters one at a time."""
+    ready = [p.planned(_RECORD.action, _RECORD.target)]
+    previous: list[Step | None] = [step for step in p.draft.steps.values() if step.action == Action.REMOVE_MEMBER]
+    # One that is already on its way in goes first, since etcd takes one learner at a time.
+    for each in sorted(p.managed, key=lambda e: (e.condition is not Condition.CONFIGURED, _is_witness(e))):
+        if not each.is_voter:
+            if each.condition in _TO_BE_CONFIGURED and _can_be_configured(each):
+                _configure(p, each, ready)
+        elif each.name not in p.quorum.healthy and _can_be_configured(each):
+            joined = _join(p, each, [*ready, *previous])
+            previous = [joined] if joined else previous
+
+
+def _join(p: Planning, seen: Seen, after: list[Step | None]) -> Step | None:
+    member = p.world.etcd.members.get(seen.name)
+    if seen.condition is not Condition.CONFIGURED:
+        if refusal := p.quorum.may_join(seen.name).refusal:
+            p.draft.unknown(seen.name, refusal)
+            return None
+        after = [_configure(p, seen, after)]
+    elif seen.machine.has_etcd_data is not False and not (member and member.learner):
+        if not member and seen.machine.has_etcd_data:
+            p.draft.unknown(seen.name, f"it has etcd data, but is no member; run `trivet node replace {seen.name}`")
+            p.draft.unsettled(seen.name)
+        return None
+    p.quorum = p.quorum.with_voter(seen.name)
+    return p.draft.add(Step(Action.JOIN_ETCD, seen.name, "it is not yet a voting member"), after=after)
+
+
+def _configure(p: Planning, seen: Seen, after: list[Step | None]) -> Step:
+    assert seen.node
+    install = seen.difference.install
+    step = Step(
+        Action.CONFIGURE,
+        seen.name,
+        install.reason if install else f"as a {seen.node.role}",
+        install.disruption if install else Disruption.NONE,
+        deferred=seen.is_absent and seen.node.addressing is Addressing.DHCP,
+    )
+    return p.draft.add(step, after=[p.planned(Action.START_VM, seen.name), *after])
+
+
+def _can_be_configured(seen: Seen) -> bool:
+    return bool(seen.vacancy or seen.difference.install or seen.condition is Condition.CONFIGURED)
+
+
+def _is_witness(seen: Seen) -> bool:
+    return seen.node is not None and seen.node.role is Role.WITNESS

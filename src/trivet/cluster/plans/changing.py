@@ -1,0 +1,135 @@
+"""Changing nodes that run: one at a time, voters first, and their leader last."""
+
+from collections.abc import Iterable
+
+from trivet.cluster.intent import Action, Planning, action_of
+from trivet.cluster.world import Condition, Seen
+from trivet.distribution import Change
+from trivet.engine.plan import Disruption, Step
+from trivet.identity import labels_of, taints_of
+from trivet.kube.nodes import KubeNode, Marks
+from trivet.safety.quorum import Quorum, Verdict
+from trivet.spec import Cluster, Node, Role, Version
+
+
+def judge(quorum: Quorum, name: str, change: Change) -> Verdict:
+    """The guard that fits a change. Plans ask it, and so does each step just before it acts."""
+    if change.disruption is Disruption.REBOOT or change.stops_etcd:
+        return quorum.may_take_down(name)
+    return quorum.may_restart_api(name) if change.restarts_api else Verdict()
+
+
+def roll(p: Planning, action: str, seen: Seen, change: Change) -> Step:
+    step = Step(action, seen.name, change.reason, change.disruption, details=change.details, downtime=change.downtime)
+    return p.draft.then(p.guarded(step, judge(p.quorum, seen.name, change)), alone=seen.is_voter)
+
+
+def _in_rolling_order(p: Planning) -> list[Seen]:
+    """A voter that is down goes first: that costs nothing, and the change may be its cure."""
+    running = [each for each in p.managed if each.condition is Condition.CONFIGURED]
+    return sorted(running, key=lambda e: (not e.is_voter, e.name in p.quorum.healthy, e.name == p.world.etcd.leader))
+
+
+def upgrade_systems(p: Planning) -> None:
+    """Before configs, which may use what only the newer system knows."""
+    for each in _in_rolling_order(p):
+        if each.difference.upgrade:
+            roll(p, Action.UPGRADE, each, each.difference.upgrade)
+
+
+def change_vms(p: Planning) -> None:
+    for each in _in_rolling_order(p):
+        details = tuple(each.vm_change.details)
+        if each.vm_change.needs_power_cycle:
+            roll(p, Action.POWER_CYCLE, each, Change("its VM differs from the file", Disruption.REBOOT, details))
+        elif each.vm_change:
+            p.draft.add(Step(Action.UPDATE_VM, each.name, "its VM differs from the file", details=details))
+
+
+def reconfigure(p: Planning) -> None:
+    changes = [(each, change) for each in _in_rolling_order(p) if (change := each.difference.reconfigure)]
+    before = p.draft.so_far()
+    for each, change in changes:
+        if change.disruption is Disruption.NONE:
+            p.draft.add(Step(Action.RECONFIGURE, each.name, change.reason, details=change.details), after=before)
+    for each, change in changes:
+        if change.disruption is not Disruption.NONE:
+            roll(p, Action.RECONFIGURE, each, change)
+
+
+def oldest_api(nodes: Iterable[Seen], stage: str) -> Version | None:
+    return min((each.machine.kubernetes[stage] for each in nodes if stage in each.machine.kubernetes), default=None)
+
+
+def upgrade_kubernetes(p: Planning) -> None:
+    due = [
+        (stage, each, live, wanted)
+        for stage in p.stages
+        for each in _in_rolling_order(p)
+        if (live := each.machine.kubernetes.get(stage.name)) != (wanted := each.difference.kubernetes.get(stage.name))
+        if live and wanted
+    ]
+    if due and (refusal := _kubernetes_refusal(p, [(each, live, wanted) for _, each, live, wanted in due])):
+        p.draft.refusals.append(refusal)
+        return
+    for stage, each, live, wanted in due:
+        change = Change(f"Kubernetes {live} -> {wanted}", stage.disruption, restarts_api=stage.restarts_api)
+        roll(p, action_of(stage), each, change)
+    for name, image in p.world.stale_addons.items():
+        if due or not _held_back(p, p.cluster.kubernetes.version if p.cluster.kubernetes else None):
+            p.draft.then(Step(Action.UPGRADE_ADDON, name, f"to {image}", Disruption.RESTART))
+
+
+def _held_back(p: Planning, wanted: Version | None) -> list[str]:
+    """Voters whose API server this plan cannot bring to `wanted`."""
+    first = p.stages[0].name
+    return [
+        each.name
+        for each in p.world
+        if each.name in p.quorum.voters
+        and each.node
+        and (each.unknown or not each.node.manage or each.displaced)
+        and not (wanted and (live := each.machine.kubernetes.get(first)) and live.release >= wanted.release)
+    ]
+
+
+def _kubernetes_refusal(p: Planning, due: list[tuple[Seen, Version, Version]]) -> str | None:
+    for each, live, wanted in due:
+        if wanted < live:
+            return (
+                f"{each.name} runs Kubernetes {live}, and {wanted} would be a downgrade; is the file stale? "
+                f"Set kubernetes.version to {live}"
+            )
+        if wanted.release > (live.major, live.minor + 1):
+            return f"{each.name} runs Kubernetes {live}: upgrade one minor at a time, to v1.{live.minor + 1} first"
+    if behind := _held_back(p, max(wanted for _, _, wanted in due)):
+        return (
+            f"Kubernetes cannot be upgraded while {', '.join(behind)} cannot be: every API server goes first. "
+            "Bring it back, replace it, or upgrade it yourself if trivet does not manage it"
+        )
+    return None
+
+
+def marks_of(cluster: Cluster, node: Node) -> Marks:
+    return Marks(labels_of(cluster, node), node.annotations, taints_of(node))
+
+
+def label_nodes(p: Planning) -> None:
+    """Through the API, since a kubelet may not change its own taints or roles."""
+    before = p.draft.so_far()
+    for each in p.managed:
+        is_new = p.planned(Action.CONFIGURE, each.name)
+        if not each.node or each.displaced or not (is_new or each.kube):
+            continue
+        marks = marks_of(p.cluster, each.node)
+        if details := marks.differences(KubeNode(each.name) if is_new or not each.kube else each.kube):
+            reason = "with the file's labels, annotations and taints"
+            p.draft.add(Step(Action.LABEL, each.name, reason, details=() if is_new else tuple(details)), after=before)
+
+
+def relieve_witness(p: Planning) -> None:
+    witnesses = {node.name for node in p.cluster.with_role(Role.WITNESS)}
+    leader = p.world.etcd.leader
+    # The member that takes over is not ours to choose, so none may be down.
+    if leader in witnesses and p.world.seen[leader].is_ours_to_change and not p.quorum.down:
+        p.draft.then(Step(Action.HAND_OVER, leader, "a witness should not lead etcd"), alone=True)

@@ -1,0 +1,109 @@
+"""What is unknown, what forbids going on, and what must be seen to work."""
+
+from collections.abc import Sequence
+
+from trivet.cluster.intent import Action, Planning
+from trivet.cluster.world import Condition, Seen, World
+from trivet.distribution import Stage
+from trivet.engine.plan import Step
+
+
+def report_unknown(p: Planning) -> None:
+    for each in p.world:
+        if not each.node:
+            continue  # its removal says what is known of it
+        if each.unknown and not each.conflict:
+            p.draft.unknown(each.name, each.unknown)
+            if not each.doubt or (not each.guest and p.world.fleet.building):
+                p.draft.unsettled(each.name)
+        elif not each.node.manage and each.condition is not Condition.CONFIGURED:
+            p.draft.unknown(each.name, f"it is {each.condition}, and `manage: false` leaves that to you")
+        elif each.condition is Condition.CONFIGURED and each.is_voter and not each.api_version:
+            p.draft.unsettled(each.name)
+
+
+def refuse_conflicts(p: Planning) -> None:
+    world, draft = p.world, p.draft
+    names = {mark.node for mark in world.fleet.namesakes}
+    if clashing := sorted(each.name for each in world if each.is_absent and each.name in names):
+        draft.refusals.append(
+            f"Proxmox has VMs of another cluster named {p.cluster.name} ({', '.join(clashing)}). If that is this "
+            f"cluster, {p.cluster.secrets_path.name} holds the wrong secrets; if not, choose another `name`."
+        )
+    if world.vip_conflict:
+        draft.refusals.append(world.vip_conflict)
+    adds_voter = any(each.is_voter and each.condition is not Condition.CONFIGURED for each in p.managed)
+    for each in world:
+        if each.node:
+            draft.refusals += [each.conflict] if each.conflict else []
+            draft.refusals += each.vm_change.objections
+            draft.refusals += each.difference.objections if each.node.manage or adds_voter else ()
+            draft.notes += [*each.vm_change.notes, *each.difference.notes, *_misplacement(each)]
+
+
+def _misplacement(seen: Seen) -> list[str]:
+    node, guest = seen.node, seen.guest
+    assert node
+    fix = f"`trivet node replace {seen.name}` rebuilds it as the file says"
+    if seen.displaced:
+        return [f"{seen.name} is left as it is: {seen.displaced}; {fix}"]
+    if guest and not node.vm:
+        return [f"{seen.name} is a VM, but has no `vm` in the file; {fix}"]
+    if guest and node.host not in (None, guest.host):
+        return [f"{seen.name} is on {guest.host}, not {node.host}; migrate it, change the file, or {fix}"]
+    if node.vm and node.manage and not guest and seen.condition is Condition.CONFIGURED and not seen.doubt:
+        return [f"{seen.name} runs on a machine that lacks this cluster's mark, so its `vm` settings are not applied"]
+    return []
+
+
+def unreadiness(seen: Seen, world: World, stages: Sequence[Stage], expects_ready: bool) -> str | None:
+    """Why a node is not usable, or is not yet running what it was told to."""
+    if seen.condition is not Condition.CONFIGURED:
+        return seen.machine.problem or f"it is {seen.condition}"
+    if seen.is_voter and seen.name not in world.etcd.healthy:
+        return seen.machine.problem or "its etcd is not a healthy voter"
+    if seen.is_voter and not seen.api_version:
+        return "its API server is not ready"
+    if seen.kube is None:
+        return "it has not registered with Kubernetes"
+    if expects_ready and not seen.kube.ready:
+        return f"its Node is not Ready: {seen.kube.problem}"
+    return lagging_version(seen, stages)
+
+
+def lagging_version(seen: Seen, stages: Sequence[Stage]) -> str | None:
+    for stage in stages:
+        told = seen.machine.kubernetes.get(stage.name)
+        running = {"API server": stage.restarts_api and seen.api_version}
+        running["kubelet"] = stage.restarts_kubelet and seen.kube is not None and seen.kube.kubelet
+        for what, version in running.items():
+            if told and isinstance(version, str) and version.partition("+")[0] != str(told):
+                return f"its {what} still runs {version}, not {told}"
+    return None
+
+
+def await_newcomers(p: Planning) -> None:
+    """Before anything else is disturbed. Also covers a node whose upgrade a killed run did not see to its end."""
+    before = p.draft.so_far()
+    for each in p.managed:
+        is_new = any(p.planned(action, each.name) for action in (Action.CONFIGURE, Action.BOOTSTRAP, Action.JOIN_ETCD))
+        if reason := "it is new" if is_new else lagging_version(each, p.stages):
+            p.draft.add(Step(Action.AWAIT_READY, each.name, reason), after=before)
+
+
+def await_the_rest(p: Planning) -> None:
+    """Last, since a change to a node may be just what mends it."""
+    before, unknown = p.draft.so_far(), set(p.draft.finish().unknown)
+    for each in p.world:
+        if not each.node or each.condition is not Condition.CONFIGURED or each.name in unknown:
+            continue
+        awaited = p.planned(Action.AWAIT_READY, each.name)
+        if not awaited and (reason := unreadiness(each, p.world, p.stages, p.expects_ready)):
+            awaited = p.draft.add(Step(Action.AWAIT_READY, each.name, reason), after=before)
+        if each.kube and each.kube.cordoned_by_us and each.node.manage:
+            step = Step(Action.UNCORDON, each.name, "an interrupted run left it cordoned")
+            p.draft.add(step, after=[*before, awaited])
+    if p.world.endpoint_problem or not p.world.api_is_up:
+        p.draft.then(Step(Action.AWAIT_API, p.cluster.name, f"{p.cluster.endpoint} must answer"))
+    if not p.expects_ready:
+        p.draft.notes.append("nodes stay NotReady until you install a pod network")

@@ -1,0 +1,104 @@
+"""Taking nodes out: drain, leave etcd, delete the Node, then destroy or reset."""
+
+from dataclasses import replace
+
+from trivet.cluster.intent import Action, Planning
+from trivet.cluster.world import Condition, Seen
+from trivet.engine.plan import Disruption, Step
+from trivet.proxmox.guest import Guest, Power
+
+HOSTNAME = "kubernetes.io/hostname"
+
+
+def vm_name(guest: Guest) -> str:
+    """What a superseded VM is called, since its node's name now means another."""
+    return f"vm-{guest.id}"
+
+
+def stop_superseded(p: Planning) -> bool:
+    """Whether any is running."""
+    for guest in p.world.fleet.superseded:
+        name, was = vm_name(guest), f"it was {guest.mark.node} until that was replaced"
+        if guest.power is Power.RUNNING or guest.config.get("onboot") == "1":
+            p.draft.add(Step(Action.STOP_VM, name, was))
+        elif guest.power is Power.UNKNOWN:
+            p.draft.notes.append(f"{name} on {guest.host}: {was}; run `trivet apply` as soon as that host is back")
+        elif name in p.options.allow_destroy:
+            p.draft.add(Step(Action.DESTROY_VM, name, was, Disruption.DESTROY, loses=(name,)))
+        else:
+            p.draft.notes.append(f"{name} on {guest.host} is off: {was}; `--allow-destroy {name}` deletes it")
+    return any(guest.power is Power.RUNNING for guest in p.world.fleet.superseded)
+
+
+def is_out_of_reach(p: Planning, seen: Seen) -> bool:
+    """We can neither see it stopped nor stop it, and nobody vouches for it."""
+    can_be_stopped = seen.guest is not None and not seen.doubt
+    return bool(seen.unknown) and not can_be_stopped and seen.name not in p.options.fenced
+
+
+def has_remains(p: Planning, seen: Seen) -> bool:
+    is_there = seen.guest or seen.condition is Condition.CONFIGURED or is_out_of_reach(p, seen)
+    return bool(is_there or seen.kube or seen.name in p.world.etcd.members)
+
+
+def remove_dead_members(p: Planning) -> None:
+    """Before any joins, which etcd refuses while a member is down."""
+    for each in p.world:
+        is_wiped = each.is_ours_to_change and each.condition in (Condition.ABSENT, Condition.WAITING)
+        is_dead = not each.node and each.condition is not Condition.CONFIGURED and not is_out_of_reach(p, each)
+        if is_wiped or is_dead:
+            remove_member(p, each, _loss(each))
+    for name, member in p.world.etcd.members.items():
+        if name not in p.world.seen:
+            p.draft.notes.append(f"etcd has a member {name} at {member.address} that the file does not list")
+
+
+def remove_member(p: Planning, seen: Seen, loses: tuple[str, ...]) -> None:
+    if seen.name in p.world.etcd.members and not p.planned(Action.REMOVE_MEMBER, seen.name):
+        step = Step(Action.REMOVE_MEMBER, seen.name, "its etcd is gone", Disruption.DESTROY, loses=loses)
+        earlier = [each for each in p.draft.steps.values() if each.action == Action.REMOVE_MEMBER]
+        p.draft.add(p.guarded(step, p.quorum.may_remove(seen.name)), after=earlier, alone=True)
+        p.quorum = p.quorum.without_voter(seen.name)
+
+
+def remove_departed(p: Planning) -> None:
+    departed = [each for each in p.world if not each.node]
+    for each in sorted(departed, key=lambda e: (e.is_voter, e.name == p.world.etcd.leader, e.name)):
+        if is_out_of_reach(p, each):
+            fix = f"if it is off for good, add --fenced {each.name}"
+            p.draft.unknown(each.name, f"it has left the file, but {each.unknown}; {fix}")
+        elif p.world.api_is_up or each.condition is not Condition.CONFIGURED:
+            retire(p, each, "it is no longer in the file", _loss(each))
+        else:
+            p.draft.unknown(each.name, "it has left the file, but cannot be drained while the API is down")
+            p.draft.unsettled(each.name)
+
+
+def _loss(seen: Seen) -> tuple[str, ...]:
+    """A node that has left the file takes consent by name, for as long as a machine holds its data."""
+    is_gone = not seen.guest and seen.condition in (Condition.ABSENT, Condition.WAITING)
+    return () if seen.node or is_gone else (seen.name,)
+
+
+def retire(p: Planning, seen: Seen, reason: str, loses: tuple[str, ...]) -> None:
+    """Every step names the loss, so that none runs without consent to all."""
+    name, is_running = seen.name, seen.condition is Condition.CONFIGURED
+    step = Step("", name, reason, Disruption.DESTROY, loses=loses)
+    if is_running and seen.kube:
+        p.draft.then(replace(step, action=Action.DRAIN, disruption=Disruption.RESTART))
+    if name in p.quorum.healthy:
+        p.draft.then(p.guarded(replace(step, action=Action.LEAVE_ETCD), p.quorum.may_remove(name)), alone=True)
+        p.quorum = p.quorum.without_voter(name)
+    else:
+        remove_member(p, seen, loses)
+    if seen.kube:
+        p.draft.then(replace(step, action=Action.DELETE_NODE))
+    volumes = tuple(f"- volume {each}" for each in p.world.volumes_tied_to({HOSTNAME: name}))
+    if seen.guest and not seen.doubt:
+        where = f"{reason}: VM {seen.guest.id} on {seen.guest.host}, with its disks"
+        p.draft.then(replace(step, action=Action.DESTROY_VM, reason=where, details=volumes))
+    elif is_running:
+        where = f"{reason}: wipes the cluster's data from the machine at {seen.machine.address}"
+        p.draft.then(replace(step, action=Action.RESET, reason=where, details=volumes))
+    elif seen.guest:
+        p.draft.notes.append(f"VM {seen.guest.id} stays on {seen.guest.host}; run `trivet apply` once that is back")

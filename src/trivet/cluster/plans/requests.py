@@ -1,0 +1,126 @@
+"""Plans for what the user asks for by name: a reboot, a replacement, the end of the cluster."""
+
+from dataclasses import replace
+
+from trivet.cluster.intent import Action, Planning
+from trivet.cluster.plans import building, changing, checking, removing
+from trivet.cluster.world import Condition, Seen
+from trivet.distribution import Change
+from trivet.engine.plan import Disruption, Plan, Step
+from trivet.identity import ZONE, labels_of
+from trivet.proxmox.guest import Power
+
+
+def _unmanaged(seen: Seen) -> list[str]:
+    return [f"{seen.name} has `manage: false`"] if seen.node and not seen.node.manage else []
+
+
+def plan_reboot(p: Planning, name: str) -> Plan:
+    seen = p.world.seen[name]
+    p.draft.refusals += _unmanaged(seen)
+    if seen.condition is Condition.CONFIGURED:
+        changing.roll(p, Action.REBOOT, seen, Change("you asked for it", Disruption.REBOOT))
+    else:
+        p.draft.unknown(name, seen.conflict or seen.unknown or f"it is {seen.condition}; `trivet apply` brings it up")
+    return p.draft.finish()
+
+
+def plan_retirement(p: Planning, name: str) -> Plan:
+    """The first half of a replacement. After it, a plain `apply` would find the node missing, and make it."""
+    seen, draft = p.world.seen[name], p.draft
+    assert seen.node
+    draft.refusals += _unmanaged(seen) + ([seen.conflict] if seen.conflict else [])
+    if removing.is_out_of_reach(p, seen):
+        draft.refusals.append(
+            f"{name} has not been seen stopped ({seen.unknown}), and two of it would corrupt its volumes. "
+            "Make sure that it is off, then add --fenced"
+        )
+    elif seen.doubt and seen.condition is Condition.CONFIGURED:
+        draft.refusals.append(f"{name} still answers, so it is not fenced, but its VM is out of reach: {seen.doubt}")
+    if seen.node.vm and not seen.vacancy:
+        draft.refusals.append(f"the new {name} cannot be made on {seen.node.host}, which is down; change its `host`")
+    if not p.world.api_is_up:
+        draft.refusals.append(f"the cluster's API is down, so {name} cannot be replaced; bring back a majority first")
+    if seen.is_voter and (refusal := p.quorum.without_voter(name).may_join(name).refusal) and p.quorum.down - {name}:
+        draft.notes.append(refusal)
+    removing.retire(p, seen, "it is being replaced", _stranded(p, seen))
+    if seen.vacancy:
+        building.provide_vm(p, seen, draft.so_far())
+    draft.then(Step(Action.CONFIGURE, name, f"as a {seen.node.role}", deferred=True))
+    return draft.finish()
+
+
+def plan_arrival(p: Planning, name: str) -> Plan:
+    """The second half: the life cycle, for this node alone."""
+    others = {each.name: _as_unmanaged(each) for each in p.world if each.node and each.name != name}
+    world = replace(p.world, seen={**others, name: p.world.seen[name]})
+    p.world, draft = world, p.draft
+    seen = world.seen[name]
+    draft.refusals += [seen.conflict] if seen.conflict else seen.difference.objections
+    if seen.unknown:
+        draft.unknown(name, f"{seen.unknown}; once the new machine waits there, `trivet apply` installs it")
+        draft.unsettled(name)
+    elif not world.quorum.holds or not world.api_is_up:
+        draft.unknown("the API", "it does not answer")
+        draft.unsettled("the API")
+    else:
+        building.provide_vms(p)
+        building.join_nodes(p)
+        checking.await_newcomers(p)
+        changing.label_nodes(p)
+    return draft.finish()
+
+
+def _as_unmanaged(seen: Seen) -> Seen:
+    assert seen.node
+    return replace(seen, node=seen.node.model_copy(update={"manage": False}))
+
+
+def _stranded(p: Planning, seen: Seen) -> tuple[str, ...]:
+    """Volumes on the node's own disk, and those on a host where no other node will be."""
+    assert seen.node
+    ties = {removing.HOSTNAME: seen.name}
+    zone = seen.kube.labels.get(ZONE) if seen.kube else None
+    if zone and all(labels_of(p.cluster, node).get(ZONE) != zone for node in p.cluster.nodes if node.workloads):
+        ties[ZONE] = zone
+    return tuple(p.world.volumes_tied_to(ties))
+
+
+def plan_destruction(p: Planning) -> Plan:
+    """No guard and no grace: a cluster that is ending has no quorum to keep. Voters go last, with the inventory."""
+    world, draft = p.world, p.draft
+    if kept := [each.name for each in world if each.node and not each.node.manage]:
+        draft.refusals.append(f"{', '.join(kept)} would be left behind (`manage: false`); remove nodes with `apply`")
+    if world.fleet.namesakes and not world.fleet.guests:
+        draft.notes.append(f"the VMs of another cluster named {p.cluster.name} are left alone")
+    for guest in world.fleet.superseded:
+        name = removing.vm_name(guest)
+        if guest.power is Power.UNKNOWN:
+            draft.unknown(name, f"its host {guest.host} does not answer")
+        else:
+            draft.add(_ending(p, Action.DESTROY_VM, name, f"on {guest.host}, with its disks"))
+    for is_voter in (False, True):
+        before = draft.so_far()
+        for each in (each for each in world if each.is_voter == is_voter):
+            if step := _destruction_of(p, each):
+                draft.add(step, after=before)
+    return draft.finish()
+
+
+def _destruction_of(p: Planning, seen: Seen) -> Step | None:
+    if removing.is_out_of_reach(p, seen) and not seen.conflict:
+        p.draft.unknown(seen.name, seen.unknown or "")
+        if not seen.guest and p.world.fleet.building:
+            p.draft.unsettled(seen.name)
+    elif seen.guest and not seen.doubt:
+        return _ending(p, Action.DESTROY_VM, seen.name, f"VM {seen.guest.id} on {seen.guest.host}, with its disks")
+    elif seen.condition is Condition.CONFIGURED:
+        return _ending(
+            p, Action.RESET, seen.name, f"wipes the cluster's data from the machine at {seen.machine.address}"
+        )
+    return None
+
+
+def _ending(p: Planning, action: Action, name: str, reason: str) -> Step:
+    step = Step(action, name, reason, Disruption.DESTROY)
+    return replace(step, loses=(name if name in p.options.allow_destroy else p.cluster.name,))

@@ -1,0 +1,132 @@
+"""Joins observing, planning and acting into what the engine runs."""
+
+import asyncio
+import functools
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
+
+from trivet.cluster.actions import joining, leaving, machines, rolling
+from trivet.cluster.actions.context import Context, Handler
+from trivet.cluster.intent import Action, Feature, Options, Planning, action_of
+from trivet.cluster.lifecycle import plan_apply
+from trivet.cluster.observe import Observer
+from trivet.cluster.plans import requests
+from trivet.cluster.world import World
+from trivet.engine.activity import Activity, Progress, Stop
+from trivet.engine.plan import Plan
+from trivet.kube.lease import Lease
+
+_HANDLERS: dict[str, Handler] = {
+    Action.DOWNLOAD_IMAGE: machines.download_image,
+    Action.CREATE_VM: machines.create_vm,
+    Action.START_VM: machines.start_vm,
+    Action.UPDATE_VM: machines.update_vm,
+    Action.STOP_VM: machines.stop_vm,
+    Action.DESTROY_VM: machines.destroy_vm,
+    Action.CONFIGURE: joining.configure,
+    Action.BOOTSTRAP: joining.bootstrap,
+    Action.JOIN_ETCD: joining.join_etcd,
+    Action.RECORD: joining.record,
+    Action.AWAIT_READY: joining.await_ready,
+    Action.AWAIT_API: joining.await_api,
+    Action.LABEL: joining.label,
+    Action.POWER_CYCLE: rolling.power_cycle,
+    Action.RECONFIGURE: rolling.reconfigure,
+    Action.UPGRADE: rolling.upgrade,
+    Action.UPGRADE_ADDON: rolling.upgrade_addon,
+    Action.REBOOT: rolling.reboot,
+    Action.UNCORDON: rolling.lift_cordon,
+    Action.HAND_OVER: rolling.hand_over,
+    Action.DRAIN: rolling.empty,
+    Action.LEAVE_ETCD: leaving.leave_etcd,
+    Action.REMOVE_MEMBER: leaving.remove_member,
+    Action.DELETE_NODE: leaving.delete_node,
+    Action.RESET: leaving.reset,
+}
+
+
+class Apply:
+    """Makes the world as the file says."""
+
+    def __init__(self, observer: Observer, options: Options, holder: str, features: Sequence[Feature] = ()) -> None:
+        self._observer = observer
+        self._options = options
+        self._holder = holder
+        self._features = features
+        self._context: Context | None = None
+        self._has_acted = False
+        stages = observer.distribution.stages
+        self._handlers = _HANDLERS | {action_of(s): functools.partial(rolling.upgrade_kubernetes, s) for s in stages}
+
+    async def plan(self) -> Plan:
+        observer = self._observer
+        world, _ = await asyncio.gather(observer.look(), observer.distribution.prepare())
+        world = await observer.assess(world)
+        if any(not each.node for each in world):
+            world = await observer.with_volumes(world)
+        await asyncio.gather(*(feature.observe(world) for feature in self._features))
+        return plan_apply(self._planning(world))
+
+    async def perform(self, activity: Activity) -> None:
+        assert self._context
+        self._has_acted = True
+        for feature in self._features:
+            if activity.step.action in feature.actions:
+                return await feature.perform(activity)
+        return await self._handlers[activity.step.action](self._context, activity)
+
+    def shared_lock(self, progress: Progress, stop: Stop) -> AbstractAsyncContextManager[None] | None:
+        if self._context and self._context.world.api_is_up:
+            return Lease(self._observer.kube, self._holder).held(progress, stop)
+        return None
+
+    def _planning(self, world: World) -> Planning:
+        if self._context:  # a machine that we saw off to be wiped need not be heard of again
+            self._options = replace(self._options, fenced=self._options.fenced | self._context.wiped)
+        cluster, stages = self._observer.cluster, self._observer.distribution.stages
+        expects_ready = world.has_own_network or cluster.cilium is not None
+        planning = Planning(cluster, world, stages, self._options, self._features, expects_ready)
+        self._context = Context(self._observer, planning)
+        return planning
+
+
+class Destroy(Apply):
+    async def plan(self) -> Plan:
+        world = await self._observer.look(with_endpoint=False)
+        await self._observer.fleet.require_rights_over(list(world.fleet.guests.values()))
+        return requests.plan_destruction(self._planning(world))
+
+
+class Reboot(Apply):
+    def __init__(self, observer: Observer, options: Options, holder: str, name: str) -> None:
+        super().__init__(observer, options, holder)
+        self._name = observer.cluster.node(name).name
+
+    async def plan(self) -> Plan:
+        if self._has_acted:
+            return Plan()
+        world = await self._observer.look(with_endpoint=False)
+        world = replace(world, has_own_network=await self._observer.distribution.has_own_network())
+        return requests.plan_reboot(self._planning(world), self._name)
+
+
+class Replace(Apply):
+    """Retires the old machine; from then on it is `apply`, less the changes to other nodes."""
+
+    def __init__(self, observer: Observer, options: Options, holder: str, name: str) -> None:
+        super().__init__(observer, options, holder)
+        self._node = observer.cluster.node(name)
+
+    async def plan(self) -> Plan:
+        observer, node = self._observer, self._node
+        world, _ = await asyncio.gather(observer.look(), observer.distribution.prepare())
+        world = replace(world, has_own_network=await observer.distribution.has_own_network())
+        seen = world.seen[node.name]
+        if self._has_acted:
+            world = await observer.assess(world, only=node.name)
+            return requests.plan_arrival(self._planning(world), node.name)
+        wanted = [node] if node.vm else []
+        vacancies = await observer.fleet.vacancies(wanted, world.fleet, observer.distribution.disk_image, seen.guest)
+        world = replace(world, seen={**world.seen, node.name: replace(seen, vacancy=vacancies.get(node.name))})
+        return requests.plan_retirement(self._planning(await observer.with_volumes(world)), node.name)

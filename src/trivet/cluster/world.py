@@ -1,0 +1,173 @@
+"""One observation of a cluster, as data."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from trivet.distribution import Difference, EtcdStatus, Machine, Member, State
+from trivet.kube.nodes import KubeNode
+from trivet.proxmox.fleet import FleetView, Vacancy
+from trivet.proxmox.guest import Guest, Power
+from trivet.proxmox.settings import VmChange
+from trivet.safety.quorum import Evidence, Quorum
+from trivet.spec import Addressing, Node
+
+_MAY_LAG_BY = 5000  # entries; members are asked at slightly different times
+
+
+class Condition(StrEnum):
+    ABSENT = "absent"
+    OFF = "off"
+    WAITING = "waiting"
+    CONFIGURED = "configured"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Seen:
+    """A node of the file, or one that has left the file but is still marked or listed as ours."""
+
+    name: str
+    node: Node | None
+    machine: Machine
+    guest: Guest | None = None
+    is_absent: bool = False
+    """Known to have no machine, which is more than being silent."""
+    doubt: str | None = None
+    """Why its VM could not be looked at."""
+    conflict: str | None = None
+    """Something else has its address."""
+    kube: KubeNode | None = None
+    api_version: str | None = None
+    """Set while its own API server is ready."""
+    vacancy: Vacancy | None = None
+    difference: Difference = field(default_factory=Difference)
+    vm_change: VmChange = field(default_factory=VmChange)
+
+    @property
+    def condition(self) -> Condition:
+        if self.machine.state is State.CONFIGURED:
+            return Condition.CONFIGURED
+        if self.guest and self.guest.power is Power.STOPPED:
+            return Condition.OFF
+        if self.is_absent:
+            return Condition.ABSENT
+        return Condition.WAITING if self.machine.state is State.WAITING else Condition.UNKNOWN
+
+    @property
+    def unknown(self) -> str | None:
+        if self.condition is Condition.UNKNOWN:
+            return self.doubt or self.machine.problem or "it does not answer"
+        return self.doubt
+
+    @property
+    def is_ours_to_change(self) -> bool:
+        return bool(self.node and self.node.manage and not self.unknown and not self.conflict)
+
+    @property
+    def is_voter(self) -> bool:
+        """By what it runs, where we can see that. One that left the file and is silent may be."""
+        if self.condition is Condition.CONFIGURED:
+            return self.machine.is_voter
+        return self.node.is_voter if self.node else True
+
+    @property
+    def displaced(self) -> str | None:
+        """A difference that only a new machine can mend, so that its config must be left alone."""
+        node, machine = self.node, self.machine
+        if not node or machine.state is not State.CONFIGURED:
+            return None
+        if machine.is_voter != node.is_voter:
+            return f"it runs as a {'control plane' if machine.is_voter else 'worker'}, not as a {node.role}"
+        if node.addressing is not Addressing.DHCP and str(machine.address) not in map(str, node.addresses):
+            return f"its address is {machine.address}, not {node.address}"
+        return None
+
+
+@dataclass(frozen=True)
+class Etcd:
+    members: Mapping[str, Member] = field(default_factory=dict)
+    """By node name. Empty without a leader."""
+    leader: str | None = None
+    healthy: frozenset[str] = frozenset()
+
+    @staticmethod
+    def leader_among(statuses: Mapping[str, EtcdStatus]) -> str | None:
+        """The node that says that it leads, and that most others follow."""
+        followers = Counter(status.leader for status in statuses.values())
+        claims = [name for name, status in statuses.items() if status.leader == status.member]
+        return max(claims, key=lambda name: followers[statuses[name].member], default=None)
+
+    @staticmethod
+    def of(statuses: Mapping[str, EtcdStatus], leader: str, members: Sequence[Member]) -> "Etcd":
+        name_of = {status.member: name for name, status in statuses.items()}
+        named: dict[str, Member] = {}
+        for member in sorted(members, key=lambda each: each.id not in name_of):
+            name = name_of.get(member.id, member.name)
+            named[name if name and name not in named else f"member-{member.id}"] = member
+        healthy = frozenset(
+            name
+            for name, status in statuses.items()
+            if name in named
+            and named[name].id == status.member
+            and not named[name].learner
+            and status.leader == statuses[leader].member
+            and status.applied_index >= statuses[leader].applied_index - _MAY_LAG_BY
+            and "CORRUPT" not in status.errors
+        )
+        return Etcd(named, leader, healthy)
+
+    def quorum(self, fronts: frozenset[str], presumed: frozenset[str]) -> Quorum:
+        """Without a leader nobody can list the members, so the `presumed` voters stand in."""
+        voters = frozenset(name for name, member in self.members.items() if not member.learner)
+        return Quorum(voters or presumed, self.healthy, fronts)
+
+
+@dataclass(frozen=True)
+class World:
+    seen: Mapping[str, Seen]
+    fleet: FleetView = field(default_factory=FleetView)
+    etcd: Etcd = field(default_factory=Etcd)
+    fronts: frozenset[str] = frozenset()
+    """The nodes that the API address can lead to."""
+    api_is_up: bool = False
+    endpoint_problem: str | None = None
+    vip_conflict: str | None = None
+    inventory: Mapping[str, Any] = field(default_factory=dict)
+    has_own_network: bool = True
+    stale_addons: Mapping[str, str] = field(default_factory=dict)
+    pinned_volumes: Mapping[str, Sequence[tuple[str, str]]] = field(default_factory=dict)
+    backups: tuple[str, ...] = ()
+
+    def __iter__(self) -> Iterator[Seen]:
+        return iter(self.seen.values())
+
+    @property
+    def has_etcd(self) -> bool:
+        return any(each.machine.has_etcd_data for each in self)
+
+    @property
+    def quorum(self) -> Quorum:
+        unready = {each.name for each in self if each.name in self.etcd.healthy and not each.api_version}
+        presumed = frozenset(each.name for each in self if each.is_voter)
+        return self.etcd.quorum(self.fronts - unready, presumed)
+
+    @property
+    def evidence(self) -> Evidence:
+        configured = [each for each in self if each.condition is Condition.CONFIGURED]
+        empty = {each.name for each in self if each.condition in (Condition.ABSENT, Condition.WAITING)}
+        empty |= {each.name for each in configured if each.machine.has_etcd_data is False}
+        unseen = {each.name for each in self if each.is_voter} - empty
+        unseen |= {f"VM {guest.id}" for guest in self.fleet.superseded if guest.power is not Power.STOPPED}
+        return Evidence(
+            with_data=frozenset(each.name for each in self if each.machine.has_etcd_data),
+            unseen=frozenset(unseen | ({"a VM that Proxmox cannot show"} if self.fleet.silent else set())),
+            configured_voters=frozenset(each.name for each in configured if each.is_voter),
+            configured_workers=frozenset(each.name for each in configured if not each.is_voter),
+            backups=self.backups,
+        )
+
+    def volumes_tied_to(self, labels: Mapping[str, str]) -> list[str]:
+        return [name for name, ties in self.pinned_volumes.items() if any(labels.get(k) == v for k, v in ties)]

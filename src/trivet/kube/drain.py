@@ -1,0 +1,57 @@
+"""Emptying a node through the eviction API, which honours disruption budgets."""
+
+from trivet.engine.activity import Activity, NotYetError
+from trivet.kube.client import DOMAIN, Kube, KubeError, Object
+
+CORDONED = f"{DOMAIN}/cordoned"
+"""Tells our cordon from the user's, so that a killed run's is lifted and the user's is kept."""
+
+
+async def drain(kube: Kube, name: str, activity: Activity) -> None:
+    async def emptied() -> None:
+        node = await kube.get(f"/api/v1/nodes/{name}")
+        if node is None:
+            return
+        if not node["spec"].get("unschedulable"):
+            await _set_cordon(kube, name, True)
+        pods = await kube.items("/api/v1/pods", fieldSelector=f"spec.nodeName={name}")
+        if remaining := [await _evict(kube, pod) for pod in pods if _must_leave(pod)]:
+            raise NotYetError("; ".join(remaining[:5]))
+
+    await activity.wait_for(f"the pods to leave {name}", emptied)
+
+
+async def uncordon(kube: Kube, name: str) -> None:
+    node = await kube.get(f"/api/v1/nodes/{name}")
+    if node and CORDONED in (node["metadata"].get("annotations") or {}):
+        await _set_cordon(kube, name, False)
+
+
+async def _set_cordon(kube: Kube, name: str, cordoned: bool) -> None:
+    patch = {
+        "metadata": {"annotations": {CORDONED: "true" if cordoned else None}},
+        "spec": {"unschedulable": cordoned or None},
+    }
+    await kube.merge(f"/api/v1/nodes/{name}", patch)
+
+
+def _must_leave(pod: Object) -> bool:
+    metadata = pod["metadata"]
+    is_static = "kubernetes.io/config.mirror" in (metadata.get("annotations") or {})
+    is_daemon = any(owner["kind"] == "DaemonSet" for owner in metadata.get("ownerReferences") or [])
+    return not is_static and not is_daemon and pod["status"].get("phase") not in ("Succeeded", "Failed")
+
+
+async def _evict(kube: Kube, pod: Object) -> str:
+    """Returns why the pod is still there."""
+    namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
+    if not pod["metadata"].get("deletionTimestamp"):
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name, "namespace": namespace}}
+        try:
+            await kube.request("POST", f"/api/v1/namespaces/{namespace}/pods/{name}/eviction", eviction)
+        except KubeError as error:
+            if error.status == 429:
+                return f"pod {namespace}/{name} blocks the drain: {str(error).partition('/eviction: ')[2]}"
+            if error.status != 404:
+                raise
+    return f"pod {namespace}/{name} is stopping"

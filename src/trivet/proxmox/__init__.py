@@ -1,0 +1,1 @@
+"""Proxmox VE, through its HTTP API and a token alone."""

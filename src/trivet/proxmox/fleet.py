@@ -1,0 +1,159 @@
+"""All the Proxmox clusters and lone hosts that a file names, as one."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from trivet.distribution import DiskImage
+from trivet.errors import InputError, UnreachableError
+from trivet.proxmox import preflight, tls
+from trivet.proxmox.client import Client
+from trivet.proxmox.guest import Guest, Power
+from trivet.proxmox.mark import Mark
+from trivet.proxmox.preflight import Placement
+from trivet.proxmox.site import Site
+from trivet.proxmox.survey import Survey, Surveyor
+from trivet.secrets.lookup import Secrets
+from trivet.spec import Cluster, HostProxmox, Node
+from trivet.spec.problems import suggest
+
+
+@dataclass(frozen=True)
+class Download:
+    host: str
+    storage: str
+    image: DiskImage
+
+    @property
+    def name(self) -> str:
+        return f"{self.host}/{self.image.file_name}"
+
+
+@dataclass(frozen=True)
+class Vacancy:
+    """Where a node's VM would be made, and the download that must come first."""
+
+    placement: Placement
+    download: Download | None = None
+
+
+@dataclass(frozen=True)
+class FleetView:
+    online: Mapping[str, bool] = field(default_factory=dict)
+    guests: Mapping[str, Guest] = field(default_factory=dict)
+    """By node."""
+    superseded: tuple[Guest, ...] = ()
+    namesakes: tuple[Mark, ...] = ()
+    building: Mapping[int, str] = field(default_factory=dict)
+    silent: tuple[str, ...] = ()
+    """Why a whole Proxmox did not answer. While one is silent, no VM is known to be absent."""
+
+
+class Fleet:
+    def __init__(self, cluster: Cluster, secrets: Secrets) -> None:
+        self._cluster = cluster
+        self._site_of: dict[str, Site] = {}
+        self._sites: list[Site] = []
+        if cluster.proxmox:
+            own = [host.proxmox for host in cluster.hosts.values() if host.proxmox and host.proxmox.urls]
+            by_urls = {cluster.proxmox.urls: HostProxmox.model_construct()} | {each.urls: each for each in own}
+            self._sites = [self._connect(each, secrets) for each in by_urls.values()]
+
+    def _connect(self, own: HostProxmox, secrets: Secrets) -> Site:
+        cluster, shared = self._cluster, self._cluster.proxmox
+        assert shared and secrets.store and cluster.kubernetes
+        trusted = own if own.ca or own.fingerprints else shared
+        trust = tls.context_for(trusted.ca, trusted.fingerprints)
+        client = Client(own.urls or shared.urls, secrets.value(own.token or shared.token).strip(), trust)
+        subnets, vip = cluster.network.subnet if cluster.network else (), cluster.kubernetes.api.vip
+        surveyor = Surveyor(client, secrets.store.cluster_id, cluster.name, shared.pool, subnets, str(vip))
+        return Site(cluster, surveyor)
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*(site.client.aclose() for site in self._sites))
+
+    def site(self, host: str) -> Site:
+        return self._site_of[host]
+
+    async def observe(self) -> FleetView:
+        merged, silent = Survey(), []
+        surveys = await asyncio.gather(*(site.surveyor.survey() for site in self._sites), return_exceptions=True)
+        for site, survey in zip(self._sites, surveys, strict=True):
+            if isinstance(survey, UnreachableError):
+                silent.append(str(survey))
+            elif isinstance(survey, BaseException):
+                raise survey
+            else:
+                self._site_of |= dict.fromkeys(survey.online, site)
+                merged.online |= survey.online
+                merged.guests += survey.guests
+                merged.namesakes += survey.namesakes
+                merged.building |= survey.building
+        # Two entries may lead to the same Proxmox.
+        distinct = sorted({(each.host, each.id): each for each in merged.guests}.values(), key=_age)
+        guests = {guest.mark.node: guest for guest in distinct}
+        superseded = tuple(guest for guest in distinct if guests[guest.mark.node] is not guest)
+        return FleetView(merged.online, guests, superseded, tuple(merged.namesakes), merged.building, tuple(silent))
+
+    async def refresh(self, guest: Guest) -> Guest | None:
+        return await self.site(guest.host).surveyor.read(guest.host, guest.id, guest.mark)
+
+    def host_for(self, node: Node, view: FleetView) -> str:
+        if node.host is None and len(view.online) == 1:
+            return next(iter(view.online))
+        if node.host is None:
+            raise InputError(f"{node.name} needs a `host`, since Proxmox has several: {', '.join(sorted(view.online))}")
+        if node.host not in view.online:
+            raise InputError(f"{node.name}: Proxmox has no host {node.host}; {suggest(node.host, sorted(view.online))}")
+        return node.host
+
+    async def vacancies(
+        self,
+        nodes: Sequence[Node],
+        view: FleetView,
+        image_of: Callable[[Node], DiskImage],
+        leaving: Guest | None = None,
+    ) -> dict[str, Vacancy]:
+        """For those of `nodes` whose host is up. Raises InputError if Proxmox would refuse any.
+
+        `leaving` is a VM that is to be replaced, and so frees its id if it can be deleted.
+        """
+        wanted = {node.name: self._download_for(node, self.host_for(node, view), image_of(node)) for node in nodes}
+        needed = await self._missing([each for each in dict.fromkeys(wanted.values()) if view.online[each.host]])
+        found, freed = {}, leaving.id if leaving and leaving.power is not Power.UNKNOWN else None
+        for node in nodes:
+            if (own := wanted[node.name]) in needed:
+                found[node.name] = Vacancy(Placement(node, own.host, own.storage, bool(needed[own])), needed[own])
+        for site in self._sites:
+            if placements := [each.placement for each in found.values() if self.site(each.placement.host) is site]:
+                await preflight.require_ready(site.client, placements, site.surveyor.pool, freed)
+        return found
+
+    async def require_rights_over(self, guests: Sequence[Guest]) -> None:
+        for site in dict.fromkeys(self.site(guest.host) for guest in guests):
+            await preflight.require_rights(site.client, {"/vms": set(preflight.VM_RIGHTS)}, site.surveyor.pool)
+
+    def _download_for(self, node: Node, host: str, image: DiskImage) -> Download:
+        assert self._cluster.proxmox
+        own = self._cluster.hosts[node.host].proxmox if node.host else None
+        return Download(host, (own and own.image_storage) or self._cluster.proxmox.image_storage, image)
+
+    async def _missing(self, wanted: Sequence[Download]) -> dict[Download, Download | None]:
+        """The download that provides each, if any is needed: on a shared storage, one serves every host."""
+
+        async def look(each: Download) -> tuple[bool, bool]:
+            site = self.site(each.host)
+            shared = each.storage in await site.shared_storages(each.host)
+            return await site.has_image(each.host, each.storage, each.image), shared
+
+        first: dict[tuple[object, str, DiskImage], Download] = {}
+        return {
+            each: None
+            if is_there
+            else first.setdefault((self.site(each.host) if shared else each.host, each.storage, each.image), each)
+            for each, (is_there, shared) in zip(wanted, await asyncio.gather(*map(look, wanted)), strict=True)
+        }
+
+
+def _age(guest: Guest) -> tuple[int, int]:
+    return guest.mark.generation, -guest.id

@@ -1,0 +1,181 @@
+"""Changes to one Proxmox. Each reads before it writes, so it can be tried again whatever became of the last try."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from trivet.distribution import DiskImage
+from trivet.engine.activity import Activity, NotYetError
+from trivet.errors import RefusedError, TrivetError
+from trivet.proxmox import preflight, settings
+from trivet.proxmox.client import ProxmoxError
+from trivet.proxmox.guest import Guest, Power
+from trivet.proxmox.mark import Mark
+from trivet.proxmox.settings import VmChange
+from trivet.proxmox.survey import Surveyor
+from trivet.spec import Cluster, Node
+
+_CSI_OWNER = 9999  # destroying a VM with this id would take every CSI volume along
+_SHUTDOWN_SECONDS = 300
+
+
+class Site:
+    def __init__(self, cluster: Cluster, surveyor: Surveyor) -> None:
+        self._cluster = cluster
+        self.surveyor = surveyor
+        self.client = surveyor.client
+        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._ids_spoken_for = {_CSI_OWNER, *(node.vm.id for node in cluster.nodes if node.vm and node.vm.id)}
+
+    async def has_image(self, host: str, storage: str, image: DiskImage) -> bool:
+        try:
+            volumes = await self.client.get(f"/nodes/{host}/storage/{storage}/content", content="import")
+        except ProxmoxError:  # the preflight says why
+            return False
+        return any(volume["volid"] == _volume(storage, image) for volume in volumes)
+
+    async def shared_storages(self, host: str) -> set[str]:
+        return {each["storage"] for each in await self.client.get(f"/nodes/{host}/storage") if each.get("shared")}
+
+    async def download_image(self, host: str, storage: str, image: DiskImage, activity: Activity) -> None:
+        async def downloaded() -> None:
+            if await self.client.get(f"/nodes/{host}/tasks", source="active", typefilter="download"):
+                raise NotYetError("another download is running there")
+            if await self.has_image(host, storage, image):
+                return
+            await image.prepare()
+            request: dict[str, object] = {"content": "import", "filename": image.file_name, "url": image.url}
+            try:
+                await self._task("POST", f"/nodes/{host}/storage/{storage}/download-url", request, activity)
+            except ProxmoxError:
+                if not await self.has_image(host, storage, image):  # else another cluster's run was first
+                    raise
+
+        await activity.wait_for(f"{image.file_name} on {host}", downloaded)
+
+    async def create(
+        self, placement: preflight.Placement, image: DiskImage, generation: int, activity: Activity
+    ) -> Guest:
+        node, host, surveyor = placement.node, placement.host, self.surveyor
+        assert node.vm
+        fixed_id, mark = node.vm.id, None
+
+        async def created() -> Guest:
+            nonlocal mark
+            if mark and not await preflight.is_free(self.client, mark.vm_id):
+                if guest := await self._outcome(host, mark):
+                    return guest
+                if fixed_id:
+                    raise TrivetError(f"the VM id {fixed_id} is taken by another guest; choose another `vm.id`")
+                mark = None
+            if mark is None:
+                vm_id = fixed_id or await self._next_id()
+                mark = Mark(surveyor.cluster_id, surveyor.cluster_name, node.name, vm_id, generation)
+            request = await self._creation(placement, image, mark)
+            try:
+                await self._task("POST", f"/nodes/{host}/qemu", request, activity)
+            except ProxmoxError as error:
+                if "already exists" not in str(error):
+                    raise
+            if guest := await self._outcome(host, mark):
+                return guest
+            raise NotYetError(f"the id {mark.vm_id} was taken meanwhile")
+
+        async with self._turn(host, node):
+            activity.stop.check()
+            return await activity.wait_for(f"the VM of {node.name} on {host}", created)
+
+    async def _creation(self, placement: preflight.Placement, image: DiskImage, mark: Mark) -> dict[str, object]:
+        volume, pool = _volume(placement.image_storage, image), self.surveyor.pool
+        request: dict[str, object] = dict(settings.creation(self._cluster, placement.node, image, volume, mark))
+        # Tags are checked before the VM joins its pool. Without the right, the description marks it until then.
+        if not pool or "VM.Config.Options" in await preflight.held(self.client, "/vms"):
+            request["tags"] = ";".join(sorted(settings.tags_of(placement.node, mark)))
+        return request | ({"pool": pool} if pool else {})
+
+    async def _outcome(self, host: str, mark: Mark) -> Guest | None:
+        """The VM with that id if it turns out ours, once nobody is creating it any more."""
+        tasks = await self.client.get(f"/nodes/{host}/tasks", source="active", typefilter="qmcreate")
+        if any(task["id"] == str(mark.vm_id) for task in tasks):
+            raise NotYetError(f"VM {mark.vm_id} is still being created")
+        return await self.surveyor.read(host, mark.vm_id, mark)
+
+    async def _next_id(self) -> int:
+        vm_id = int(await self.client.get("/cluster/nextid"))
+        while True:
+            if vm_id not in self._ids_spoken_for:
+                self._ids_spoken_for.add(vm_id)  # Proxmox reserves nothing, and our other steps ask too
+                if await preflight.is_free(self.client, vm_id):
+                    return vm_id
+            vm_id += 1
+
+    @asynccontextmanager
+    async def _turn(self, host: str, node: Node) -> AsyncIterator[None]:
+        """One creation at a time on each host and each shared storage, whose locks time out otherwise."""
+        assert node.vm
+        used = {node.vm.storage, *(disk.storage for disk in node.vm.extra_disks)}
+        async with AsyncExitStack() as stack:
+            for name in [f"host {host}", *sorted(used & await self.shared_storages(host))]:
+                await stack.enter_async_context(self._turns[name])
+            yield
+
+    async def update(self, guest: Guest, compare: Callable[[Guest], VmChange], activity: Activity) -> None:
+        """Makes the changes that its present power state allows."""
+
+        async def updated() -> None:
+            now = await self._require(guest)
+            change, is_off = compare(now), now.power is Power.STOPPED
+            if keys := change.at_once | (change.when_off if is_off else {}):
+                await self._task("POST", f"{now.path}/config", {**keys, "digest": now.config["digest"]}, activity)
+            for disk, size in change.grow.items() if is_off else ():
+                await self._task("PUT", f"{now.path}/resize", {"disk": disk, "size": f"{size // 2**20}M"}, activity)
+
+        await activity.wait_for(f"the settings of VM {guest.id}", updated)
+
+    async def start(self, guest: Guest, activity: Activity) -> None:
+        await self._switch(guest, Power.RUNNING, "start", {}, activity)
+
+    async def shut_down(self, guest: Guest, activity: Activity) -> None:
+        await self._switch(guest, Power.STOPPED, "shutdown", {"timeout": _SHUTDOWN_SECONDS, "forceStop": 1}, activity)
+
+    async def stop(self, guest: Guest, activity: Activity) -> None:
+        """Cuts the power."""
+        await self._switch(guest, Power.STOPPED, "stop", {}, activity)
+
+    async def _switch(self, guest: Guest, to: Power, verb: str, options: dict[str, object], activity: Activity) -> None:
+        async def switched() -> None:
+            if (await self._require(guest)).power is not to:
+                try:
+                    await self._task("POST", f"{guest.path}/status/{verb}", options, activity)
+                except ProxmoxError:
+                    if (await self._require(guest)).power is not to:
+                        raise
+
+        await activity.wait_for(f"VM {guest.id} to {verb}", switched)
+
+    async def destroy(self, guest: Guest, activity: Activity) -> None:
+        async def gone() -> None:
+            if await preflight.is_free(self.client, guest.id):
+                return
+            if now := await self.surveyor.read(guest.host, guest.id, guest.mark):
+                if now.config.get("protection") == "1":
+                    raise RefusedError(f"VM {guest.id} is protected; lift that with `qm set {guest.id} --protection 0`")
+                await self.stop(now, activity)
+                await self._task("DELETE", guest.path, {"purge": 1, "destroy-unreferenced-disks": 1}, activity)
+
+        await activity.wait_for(f"VM {guest.id} to be gone", gone)
+
+    async def _require(self, guest: Guest) -> Guest:
+        """The mark is read again before every write, since an id can pass to another VM."""
+        now = await self.surveyor.read(guest.host, guest.id, guest.mark)
+        if now is None:
+            raise TrivetError(f"VM {guest.id} has left {guest.host} since the plan was made; run this again")
+        return now
+
+    async def _task(self, method: str, path: str, request: dict[str, object], activity: Activity) -> None:
+        await self.client.finish(await self.client.write(method, path, request), activity)
+
+
+def _volume(storage: str, image: DiskImage) -> str:
+    return f"{storage}:import/{image.file_name}"

@@ -1,0 +1,119 @@
+"""Finds a cluster's VMs in one Proxmox, wherever they are now. Reads only."""
+
+import asyncio
+import ipaddress
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from trivet.errors import UnreachableError
+from trivet.proxmox.client import Client, ProxmoxError
+from trivet.proxmox.guest import Guest, Power
+from trivet.proxmox.mark import Mark, read_mark
+from trivet.proxmox.preflight import require_rights
+from trivet.spec import IPNetwork
+
+_HOST_SECONDS = 10  # a host that has just died still counts as online, and Proxmox would wait 30 s for it
+
+
+@dataclass
+class Survey:
+    online: dict[str, bool] = field(default_factory=dict)
+    """Every host."""
+    guests: list[Guest] = field(default_factory=list)
+    namesakes: list[Mark] = field(default_factory=list)
+    """VMs of a cluster with our name, but not our id."""
+    building: dict[int, str] = field(default_factory=dict)
+    """The host of each VM that is still being created, and so has no mark yet."""
+
+
+@dataclass(frozen=True)
+class Surveyor:
+    client: Client
+    cluster_id: str
+    cluster_name: str
+    pool: str | None
+    subnets: Collection[IPNetwork] = ()
+    vip: str | None = None
+
+    async def survey(self) -> Survey:
+        # Listings silently leave out what may not be seen, and a VM that seems absent would be made again.
+        await require_rights(self.client, {"/vms": {"VM.Audit"}}, self.pool)
+        hosts = await self.client.get("/nodes")
+        survey = Survey({host["node"]: host["status"] == "online" for host in hosts})
+        if self.pool:  # before the listing, so that a creation that ends in between is in one of them
+            await asyncio.gather(*(self._find_creations(host, survey) for host, up in survey.online.items() if up))
+        listing = [each for each in await self.client.get("/cluster/resources", type="vm") if each["type"] == "qemu"]
+        survey.building |= {each["vmid"]: each["node"] for each in listing if each.get("lock") == "create"}
+        for guest in await asyncio.gather(*(self._look_at(entry, survey) for entry in listing)):
+            if guest:
+                survey.guests.append(guest)
+        return survey
+
+    async def _find_creations(self, host: str, survey: Survey) -> None:
+        """A token that is limited to a pool does not see a VM until its creation ends."""
+        try:
+            async with asyncio.timeout(_HOST_SECONDS):
+                tasks = await self.client.get(f"/nodes/{host}/tasks", source="active", typefilter="qmcreate")
+        except (UnreachableError, TimeoutError):
+            survey.online[host] = False
+        else:
+            survey.building |= {int(task["id"]): host for task in tasks}
+
+    async def _look_at(self, entry: dict[str, Any], survey: Survey) -> Guest | None:
+        vm_id, host = entry["vmid"], entry["node"]
+        mark = read_mark(entry.get("tags", ""), vm_id)
+        if mark and mark.cluster_id != self.cluster_id:
+            if mark.cluster_name == self.cluster_name:
+                survey.namesakes.append(mark)
+            return None
+        may_lack_tags = self.pool and entry.get("pool") == self.pool and vm_id not in survey.building
+        if not (mark or may_lack_tags):
+            return None
+        try:
+            if not survey.online.get(host):
+                raise UnreachableError(host)
+            async with asyncio.timeout(_HOST_SECONDS):
+                return await self.read(host, vm_id, mark)
+        except (UnreachableError, TimeoutError):
+            survey.online[host] = False
+            return Guest(mark, host, Power.UNKNOWN) if mark else None
+
+    async def read(self, host: str, vm_id: int, mark: Mark | None = None) -> Guest | None:
+        """None unless that VM exists, and is ours."""
+        path = f"/nodes/{host}/qemu/{vm_id}"
+        try:
+            config = {key: str(value) for key, value in (await self.client.get(f"{path}/config", current=1)).items()}
+            status = await self.client.get(f"{path}/status/current")
+        except ProxmoxError as error:
+            # To a token that is limited to a pool, a VM that is gone is forbidden.
+            if "does not exist" in str(error) or (error.status == 403 and self.pool):
+                return None
+            raise
+        found = read_mark(config.get("tags", ""), vm_id) or read_mark(config.get("description", ""), vm_id)
+        if not found or found.cluster_id != self.cluster_id or (mark and found != mark):
+            return None
+        guest = Guest(found, host, Power(status["status"]), config)
+        if guest.power is Power.RUNNING and not guest.static_address and "1" in config.get("agent", ""):
+            return replace(guest, leased_address=await self._leased_address(guest))
+        return guest
+
+    async def _leased_address(self, guest: Guest) -> str | None:
+        try:
+            interfaces = (await self.client.get(f"{guest.path}/agent/network-get-interfaces"))["result"]
+        except ProxmoxError:  # the agent is not running yet
+            return None
+        addresses = [
+            ipaddress.ip_address(address["ip-address"])
+            for interface in interfaces
+            if interface.get("hardware-address", "").lower() == guest.identity.mac
+            for address in interface.get("ip-addresses", ())
+        ]
+        usable = [
+            address
+            for address in addresses
+            if not address.is_link_local
+            and str(address) != self.vip
+            and (not self.subnets or any(address in subnet for subnet in self.subnets))
+        ]
+        return str(min(usable, key=lambda address: address.version)) if usable else None

@@ -1,0 +1,25 @@
+"""`trivet render`: every generated file, offline."""
+
+from pathlib import Path
+
+from trivet.files import write_whole
+from trivet.secrets.lookup import Secrets
+from trivet.spec import Cluster
+from trivet.talos.render import Renderer, program_for
+from trivet.talos.talosctl import Talosctl
+
+
+async def rendered(cluster: Cluster, secrets: Secrets) -> dict[str, str]:
+    """The text of each file, by its path under the output folder."""
+    files: dict[str, str] = {}
+    if cluster.talos:
+        configs = await Renderer(cluster, secrets, Talosctl(program_for(cluster))).validated()
+        files |= {f"talos/{name}.yaml": config.text for name, config in configs.items()}
+    return files
+
+
+async def render(cluster: Cluster, folder: Path, *, with_secrets: bool) -> list[Path]:
+    files = await rendered(cluster, await Secrets.open(cluster) if with_secrets else Secrets())
+    for name, text in files.items():
+        write_whole(folder / name, text, mode=0o600 if with_secrets else 0o644, durable=False)
+    return [folder / name for name in files]

@@ -1,0 +1,1 @@
+"""Quorum rules and failure analysis. Pure."""

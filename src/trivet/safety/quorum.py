@@ -1,0 +1,120 @@
+"""The guards.
+
+Invariant: a step that these accept leaves a majority of etcd's voters healthy. The one exception is a cluster too
+small to have a spare voter, all of it healthy, where the verdict says `downtime`.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+
+def majority(voters: int) -> int:
+    return voters // 2 + 1
+
+
+def listed(names: Iterable[str]) -> str:
+    return ", ".join(sorted(names))
+
+
+@dataclass(frozen=True)
+class Verdict:
+    refusal: str | None = None
+    downtime: bool = False
+
+
+@dataclass(frozen=True)
+class Quorum:
+    voters: frozenset[str]
+    healthy: frozenset[str]
+    """Voters that answer, follow the one leader and have caught up."""
+    fronts: frozenset[str]
+    """Nodes that can serve the API address."""
+
+    @property
+    def holds(self) -> bool:
+        return self.spare >= 0
+
+    @property
+    def spare(self) -> int:
+        """How many more voters may fail."""
+        return len(self.healthy) - majority(len(self.voters))
+
+    @property
+    def down(self) -> frozenset[str]:
+        return self.voters - self.healthy
+
+    def with_voter(self, name: str) -> "Quorum":
+        return replace(self, voters=self.voters | {name}, healthy=self.healthy | {name})
+
+    def without_voter(self, name: str) -> "Quorum":
+        return replace(self, voters=self.voters - {name}, healthy=self.healthy - {name})
+
+    def may_take_down(self, name: str) -> Verdict:
+        """For a reboot, an upgrade, or anything else that stops a voter for a while."""
+        if name not in self.healthy:
+            return Verdict()
+        if self.spare < 1 and self.down:
+            return Verdict(f"taking {name} down would cost etcd its quorum: {self._how_to_heal()}")
+        return Verdict(downtime=self.spare < 1 or self._is_last_front(name))
+
+    def may_restart_api(self, name: str) -> Verdict:
+        """For a change that restarts a control plane's API server, but not its etcd."""
+        if name in self.healthy and self.down and self._is_last_front(name):
+            return Verdict(f"{name} serves the API alone: {self._how_to_heal()}")
+        return Verdict(downtime=self._is_last_front(name))
+
+    def may_remove(self, name: str) -> Verdict:
+        if name not in self.voters:
+            return Verdict()
+        if not self.holds:
+            return Verdict(f"etcd cannot remove {name} without a quorum: {self._how_to_heal()}")
+        if self.voters == {name}:
+            return Verdict(f"{name} holds the only copy of etcd; add another control plane first")
+        rest = self.without_voter(name)
+        if not rest.holds:
+            return Verdict(f"removing {name} would cost etcd its quorum: {self._how_to_heal()}")
+        return Verdict(downtime=self._is_last_front(name))
+
+    def may_join(self, name: str) -> Verdict:
+        """etcd itself adds no member while one is out of reach."""
+        if self.down or not self.holds:
+            return Verdict(f"{name} cannot join etcd yet: {self._how_to_heal()}")
+        return Verdict()
+
+    def _is_last_front(self, name: str) -> bool:
+        return self.fronts & self.healthy == {name}
+
+    def _how_to_heal(self) -> str:
+        fix = "or run `trivet node replace`" if self.holds else "or restore a backup"
+        return f"{len(self.healthy)} of {len(self.voters)} voters are healthy; bring back {listed(self.down)}, {fix}"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What is known of a cluster's past. Each field names nodes."""
+
+    with_data: frozenset[str] = frozenset()
+    unseen: frozenset[str] = frozenset()
+    """Control planes, declared or marked, that have not shown that they are empty."""
+    configured_voters: frozenset[str] = frozenset()
+    configured_workers: frozenset[str] = frozenset()
+    backups: tuple[str, ...] = ()
+
+
+def may_bootstrap(evidence: Evidence, *, new_cluster: bool) -> Verdict:
+    """A second bootstrap succeeds, and splits the cluster. So nothing but proof of emptiness allows one."""
+    if evidence.with_data:
+        return Verdict(f"etcd will not be bootstrapped again: there is data on {listed(evidence.with_data)}")
+    if evidence.unseen:
+        return Verdict(f"etcd will not be bootstrapped while {listed(evidence.unseen)} may hold its data")
+    signs = list(evidence.backups)
+    if evidence.configured_workers:
+        signs.append(f"configured workers: {listed(evidence.configured_workers)}")
+    if len(evidence.configured_voters) > 1:  # we configure only the founder before the bootstrap
+        signs.append(f"configured control planes: {listed(evidence.configured_voters)}")
+    if signs and not new_cluster:
+        return Verdict(
+            f"no control plane has etcd data, yet this cluster has existed ({'; '.join(signs)}). "
+            "Restore a backup, or start empty with `trivet apply --new-cluster`."
+        )
+    return Verdict()

@@ -1,0 +1,50 @@
+"""`trivet init`: the cluster file, an age key and the secrets, each only if it is missing."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trivet import examples_folder
+from trivet.files import write_whole
+from trivet.secrets import age, store
+from trivet.spec import Cluster, load
+from trivet.spec.version import show_release
+from trivet.talos import bundle
+from trivet.talos.render import program_for
+from trivet.talos.talosctl import Talosctl
+
+
+@dataclass(frozen=True)
+class Started:
+    cluster: Cluster
+    wrote_file: bool
+    wrote_key: bool
+    wrote_secrets: bool
+    recipient: str | None
+
+
+async def start(path: Path, example: str) -> Started:
+    source = examples_folder.path_of(example)
+    wrote_file = not path.exists()
+    if wrote_file:
+        write_whole(path, _with_contract(source), mode=0o644, overwrite=False)
+    cluster = load(path)
+    if cluster.secrets_path.exists():
+        return Started(cluster, wrote_file, False, False, None)
+    generated: dict[str, Any] = {}
+    if cluster.talos:
+        generated["talos"] = await bundle.generate(Talosctl(program_for(cluster)), cluster.talos.contract)
+    own = age.own_recipients()
+    recipient = own[0] if own else age.make_key()
+    await store.create(cluster.secrets_path, cluster.name, [recipient], generated)
+    return Started(cluster, wrote_file, not own, True, recipient)
+
+
+def _with_contract(example: Path) -> str:
+    """Written down, it cannot move when talos.version does."""
+    text, talos = example.read_text(), load(example).talos
+    if not talos:
+        return text
+    line = f"  contract: {show_release(talos.contract)}  # the configs' layout; it need not follow upgrades\n"
+    return re.sub(r"(?m)^talos:\n  version: .*\n", lambda match: match[0] + line, text, count=1)

@@ -1,0 +1,1 @@
+"""Talos Linux, through the real talosctl."""

@@ -1,0 +1,258 @@
+"""Talos behind the Distribution interface."""
+
+import asyncio
+import base64
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+
+from trivet.distribution import (
+    Change,
+    Difference,
+    DiskImage,
+    EtcdStatus,
+    Identity,
+    Machine,
+    Member,
+    Stage,
+    State,
+)
+from trivet.engine.activity import Activity
+from trivet.engine.plan import Disruption
+from trivet.errors import RefusedError, UnreachableError
+from trivet.network import Knock, knock, served_certificate
+from trivet.programs.locate import minor_of
+from trivet.programs.process import Hidden
+from trivet.secrets.certificates import Authority
+from trivet.secrets.lookup import Secrets
+from trivet.spec import Addressing, Cluster, Node, Version
+from trivet.talos import drift, etcd, factory
+from trivet.talos.bundle import Bundle
+from trivet.talos.config import COMPONENTS, Config
+from trivet.talos.hardware import Hardware, describe
+from trivet.talos.links import link_of
+from trivet.talos.render import Renderer, program_for
+from trivet.talos.talosctl import Talosctl, TalosError
+
+_SLOW = 330  # an upgrade pulls its image, and leaving etcd retries for five minutes, before the call returns
+
+
+class Talos:
+    port = 50000
+    stages: Sequence[Stage] = drift.STAGES
+
+    def __init__(self, cluster: Cluster, secrets: Secrets) -> None:
+        assert secrets.store
+        self._cluster = cluster
+        self.bundle = Bundle.stored_in(secrets.store)
+        self.talosctl = Talosctl(program_for(cluster), lambda: self.bundle.run_talosconfig)
+        self._renderer = Renderer(cluster, secrets, self.talosctl)
+        self._macs: dict[str, str | None] = {}
+
+    def kubernetes_authority(self) -> Authority:
+        return self.bundle.authority("k8s")
+
+    def authorities(self) -> Mapping[str, Authority]:
+        names = {"Talos": "os", "Kubernetes": "k8s", "etcd": "etcd", "aggregator": "k8saggregator"}
+        return {label: self.bundle.authority(name) for label, name in names.items()}
+
+    def disk_image(self, node: Node) -> DiskImage:
+        assert node.talos
+        schematic, url = factory.schematic_of(node), factory.disk_image_url(node)
+        return DiskImage(
+            file_name=f"talos-{node.talos.version}-{schematic.id[:16]}-{url.rpartition('/')[2]}",
+            url=url,
+            prepare=schematic.register,
+            guest_agent=schematic.has_guest_agent or node.addressing is Addressing.DHCP,
+            secure_boot=node.talos.secure_boot,
+        )
+
+    async def prepare(self) -> None:
+        await self._renderer.validated()
+
+    async def has_own_network(self) -> bool:
+        return bool((await self._wanted(self._cluster.voters[0])).at("cluster", "network", "cni", "name") != "none")
+
+    async def addon_images(self) -> Mapping[str, str]:
+        proxy = (await self._wanted(self._cluster.voters[0])).at("cluster", "proxy") or {}
+        return {"kube-proxy": proxy["image"]} if proxy.get("image") and not proxy.get("disabled") else {}
+
+    async def observe(self, address: str) -> Machine:
+        if (answer := await knock(address, self.port)) is not Knock.OPEN:
+            return Machine(State.SILENT, address, f"{answer.value} at {address}:{self.port}")
+        try:
+            return await self._observe_configured(address)
+        except (TalosError, UnreachableError) as error:
+            problem = str(error)
+        # An unknown certificate is that of a machine in maintenance mode, or of another cluster.
+        if "unknown authority" not in problem and "verification failure" not in problem:
+            return Machine(State.SILENT, address, problem)
+        try:
+            await self.talosctl.resources(address, "machinestatus", insecure=True)
+        except (TalosError, UnreachableError):
+            return Machine(State.FOREIGN, address, "a machine answers there whose certificate is not this cluster's")
+        return Machine(State.WAITING, address, system="Talos, waiting for a config")
+
+    async def _observe_configured(self, address: str) -> Machine:
+        stored = await self.talosctl.resources(address, "machineconfig", "v1alpha1")
+        if "v1alpha1" not in stored:
+            raise UnreachableError(f"{address} has not loaded its config yet")
+        config = Config.parse(stored["v1alpha1"])
+        machine: Machine
+        version, extensions, machine = await asyncio.gather(
+            self.talosctl.ask(address, "version", "--json"),
+            self.talosctl.resources(address, "extensions"),
+            self._observe_etcd(Machine(State.CONFIGURED, address, is_voter=config.is_voter)),
+        )
+        layers = {each["metadata"]["name"]: each["metadata"].get("version") for each in extensions.values()}
+        live = drift.Live(config, Version.parse(json.loads(version)["version"]["tag"]), layers.get("schematic"))
+        name = config.hostname or (await self.talosctl.resources(address, "hostname"))["hostname"]["hostname"]
+        return replace(
+            machine, name=name, system=f"Talos {live.version}", kubernetes=drift.stage_versions(config), live=live
+        )
+
+    async def _observe_etcd(self, machine: Machine) -> Machine:
+        assert machine.address
+        if not machine.is_voter:
+            return machine
+        has_data = await etcd.has_data(self.talosctl, machine.address)
+        try:
+            status = None if has_data is False else await self.etcd_status(machine.address)
+        except UnreachableError as error:
+            return replace(machine, has_etcd_data=has_data, problem=str(error))
+        return replace(machine, etcd=status, has_etcd_data=status is not None)
+
+    async def _wanted(self, node: Node) -> Config:
+        return await self._renderer.config(node, self._macs.get(node.name))
+
+    def _learn(self, node: Node, identity: Identity | None) -> None:
+        link = link_of(self._cluster, node)
+        if identity and link:
+            self._macs[node.name] = None if identity.mac == link.mac else identity.mac
+
+    async def compare(self, node: Node, machine: Machine, identity: Identity | None) -> Difference:
+        self._learn(node, identity)
+        if isinstance(live := machine.live, drift.Live):
+            wanted = await self._wanted(node)
+            if node.manage:
+                return drift.compare(node, live, wanted)
+            return Difference(objections=tuple(drift.disagreement(node.name, live.config, wanted)))
+        try:
+            return Difference(install=await self._installation(node, machine, identity))
+        except RefusedError as error:
+            return Difference(objections=(f"{node.name} at {machine.address}: {error}",))
+
+    async def _installation(self, node: Node, machine: Machine, identity: Identity | None) -> Change:
+        """Raises RefusedError unless the waiting machine is beyond doubt the one that the file means."""
+        assert machine.address
+        hardware = await Hardware.read(self.talosctl, machine.address)
+        if identity and hardware.uuid != identity.uuid:
+            raise RefusedError(f"the machine that waits there is not its VM (UUID {hardware.uuid or 'unknown'})")
+        if link := link_of(self._cluster, node, identity.mac if identity else None):
+            hardware.require_link(mac=link.mac, name=link.name, driver=link.driver)
+        if identity and hardware.system_disk:
+            return Change("its VM is waiting for a config", Disruption.NONE)
+        installed = next((disk for disk in hardware.disks if disk["dev_path"] == hardware.system_disk), None)
+        if installed:
+            reason = f"Talos is already on {describe(installed)}, so no disk is wiped and installDisk has no effect"
+            return Change(reason, Disruption.NONE)
+        disk = hardware.disk_for((await self._wanted(node)).at("machine", "install") or {})
+        return Change(
+            f"installs Talos on the machine at {machine.address}, wiping {describe(disk)}", Disruption.DESTROY
+        )
+
+    async def install(
+        self, node: Node, machine: Machine, identity: Identity | None, at_most: Version | None, activity: Activity
+    ) -> None:
+        assert machine.address
+        self._learn(node, identity)
+        # Pinned before the checks, so that the secrets go to the machine that passed them.
+        key = (await served_certificate(machine.address, self.port)).public_key()
+        pin = hashlib.sha256(key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)).digest()
+        change = await self._installation(node, machine, identity)
+        if change.disruption is Disruption.DESTROY:
+            if change.reason != activity.step.reason:
+                raise RefusedError(f"the machine is not as the plan showed: this now {change.reason}")
+            await factory.schematic_of(node).register()
+        config = await self._wanted(node)
+        if at_most:
+            config = config.with_versions({name: min(own, at_most) for name, own in config.versions.items()})
+        await self.talosctl.ask(
+            machine.address,
+            *("apply-config", "--file", Hidden(config.text), "--cert-fingerprint", base64.b64encode(pin).decode()),
+            insecure=True,
+            timeout=60,
+        )
+
+    async def bootstrap(self, address: str) -> None:
+        try:
+            await self.talosctl.ask(address, "bootstrap", timeout=60)
+        except TalosError as error:
+            if "FailedPrecondition" in str(error):  # too early in the boot, or the clock is not set yet
+                raise UnreachableError(str(error)) from error
+            if "AlreadyExists" not in str(error):
+                raise
+
+    async def _apply(self, machine: Machine, config: Config, mode: str) -> None:
+        assert machine.address
+        await self.talosctl.ask(machine.address, "apply-config", "--file", Hidden(config.text), "--mode", mode)
+
+    async def reconfigure(self, node: Node, machine: Machine, change: Change) -> None:
+        assert isinstance(machine.live, drift.Live) and machine.address
+        config = (await self._wanted(node)).with_versions(machine.live.config.versions)
+        # Staged, the change still shows as drift if we are killed before the reboot.
+        reboots = change.disruption is Disruption.REBOOT
+        await self._apply(machine, config, "staged" if reboots else "no-reboot")
+        if reboots:
+            await self.reboot(machine.address)
+
+    async def upgrade_kubernetes(self, node: Node, machine: Machine, stage: Stage) -> None:
+        assert isinstance(machine.live, drift.Live)
+        config, wanted = Config.parse(machine.live.config.text), await self._wanted(node)
+        for component in drift.COMPONENTS_OF[stage.name]:
+            if image := wanted.at(*COMPONENTS[component], "image"):
+                section, key = COMPONENTS[component]
+                config.main[section].setdefault(key, {})["image"] = image
+        await self._apply(machine, config, "no-reboot")
+
+    async def upgrade(self, node: Node, machine: Machine, *, downtime: bool) -> None:
+        assert machine.address
+        await factory.schematic_of(node).register()
+        # Without --image it installs stock Talos, which drops extensions and boards.
+        arguments = ["--image", (await self._wanted(node)).at("machine", "install", "image"), "--wait=false"]
+        if downtime and machine.is_voter:
+            arguments.append("--force")  # Talos refuses a cluster of two
+        if (await minor_of(program_for(self._cluster), await self.talosctl.path()) or (0, 0)) >= (1, 13):
+            arguments += ["--legacy", "--drain=false"]  # the newer call does not check etcd, and we have drained
+        await self.talosctl.ask(machine.address, "upgrade", *arguments, timeout=_SLOW)
+
+    async def boot_id(self, address: str) -> str:
+        if (answer := await knock(address, self.port)) is not Knock.OPEN:
+            raise UnreachableError(f"{answer.value} at {address}:{self.port}")
+        return (await self.talosctl.ask(address, "read", "/proc/sys/kernel/random/boot_id")).strip()
+
+    async def reboot(self, address: str) -> None:
+        await self.talosctl.ask(address, "reboot", "--wait=false")
+
+    async def reset(self, address: str) -> None:
+        # By default it would wipe Talos too, and power off.
+        wipe = ("--system-labels-to-wipe", "STATE,EPHEMERAL")
+        await self.talosctl.ask(address, "reset", "--graceful=false", "--reboot", "--wait=false", *wipe)
+
+    async def etcd_status(self, address: str) -> EtcdStatus:
+        return await etcd.status(self.talosctl, address)
+
+    async def etcd_members(self, address: str) -> Sequence[Member]:
+        return await etcd.members(self.talosctl, address)
+
+    async def leave_etcd(self, address: str) -> None:
+        await self.talosctl.ask(address, "etcd", "leave", timeout=_SLOW)
+
+    async def remove_member(self, address: str, member: Member) -> None:
+        await self.talosctl.ask(address, "etcd", "remove-member", member.id, timeout=60)
+
+    async def hand_over_leadership(self, address: str) -> None:
+        await self.talosctl.ask(address, "etcd", "forfeit-leadership", timeout=30)

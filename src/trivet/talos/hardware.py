@@ -1,0 +1,102 @@
+"""Which disk and link of a waiting machine a config would take. Mirrors Talos's own selectors."""
+
+import asyncio
+import operator
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from trivet.errors import RefusedError
+from trivet.talos.talosctl import Talosctl
+
+Disk = Mapping[str, Any]
+
+_GLOBBED = {key: key for key in ("uuid", "wwid", "model", "serial", "modalias")} | {"busPath": "bus_path"}
+_TYPES: dict[str, Callable[[Disk], bool]] = {
+    "nvme": lambda disk: disk.get("transport") == "nvme",
+    "sd": lambda disk: disk.get("transport") == "mmc",
+    "hdd": lambda disk: bool(disk.get("rotational")),
+    "ssd": lambda disk: not disk.get("rotational"),
+}
+_SIZE = re.compile(r"\s*(>=|<=|==|>|<)?\s*([\d.]+)\s*([kmgtpe]?)(i?)b?\s*", re.IGNORECASE)
+_COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+
+
+@dataclass(frozen=True)
+class Hardware:
+    uuid: str
+    links: Mapping[str, Mapping[str, Any]]
+    """The physical ones."""
+    disks: tuple[Disk, ...]
+    system_disk: str | None
+    """Where Talos is installed already, as it is from a disk image."""
+
+    @staticmethod
+    async def read(talosctl: Talosctl, address: str) -> "Hardware":
+        system, links, disks, installed = await asyncio.gather(
+            *(
+                talosctl.resources(address, kind, insecure=True)
+                for kind in ("systeminformation", "links", "disks", "systemdisk")
+            )
+        )
+        return Hardware(
+            uuid=next((each.get("uuid", "").lower() for each in system.values()), ""),
+            links={name: link for name, link in links.items() if link.get("type") == "ether" and not link.get("kind")},
+            disks=tuple(disk for disk in disks.values() if not disk.get("readonly") and not disk.get("cdrom")),
+            system_disk=next((each.get("devPath") for each in installed.values()), None),
+        )
+
+    def disk_for(self, install: Mapping[str, Any]) -> Disk:
+        """Talos would wipe the first match, so anything but exactly one is refused."""
+        if selector := install.get("diskSelector"):
+            wanted = ", ".join(f"{key}: {value}" for key, value in selector.items())
+            matches = [disk for disk in self.disks if _selects(selector, disk)]
+        else:
+            wanted = install.get("disk", "")
+            matches = [disk for disk in self.disks if wanted in (disk["dev_path"], *disk.get("symlinks", ()))]
+        if len(matches) != 1:
+            found = f"{len(matches)} disks" if matches else "no disk"
+            shown = "; ".join(describe(disk) for disk in matches or self.disks if disk.get("transport") or matches)
+            raise RefusedError(f"installDisk ({wanted}) matches {found}; pick one by serial from: {shown}")
+        return matches[0]
+
+    def require_link(self, *, mac: str | None = None, name: str | None = None, driver: str | None = None) -> None:
+        matches = [
+            link_name
+            for link_name, link in self.links.items()
+            if mac in (None, _mac_of(link))
+            and name in (None, link_name, *(link.get("altNames") or ()))
+            and driver in (None, link.get("driver"))
+        ]
+        if len(matches) != 1:
+            wanted = mac or name or driver
+            problem = f"interface ({wanted}) matches" if wanted else "there is no `interface`, and the machine has"
+            shown = "; ".join(f"{each} ({_mac_of(link)}, {link.get('driver')})" for each, link in self.links.items())
+            raise RefusedError(
+                f"{problem} {len(matches) or 'no'} links; if it is the right machine, pick one by mac from: {shown}"
+            )
+
+
+def describe(disk: Disk) -> str:
+    model, serial = disk.get("model") or "unknown", disk.get("serial") or disk.get("wwid") or "unknown"
+    return f"{disk['dev_path']} (model {model}, serial {serial}, {disk['size'] / 1e9:.0f} GB)"
+
+
+def _mac_of(link: Mapping[str, Any]) -> str:
+    return str(link.get("permanentAddr") or link.get("hardwareAddr", "")).lower()
+
+
+def _selects(selector: Mapping[str, Any], disk: Disk) -> bool:
+    def holds(key: str, wanted: str) -> bool:
+        if key in _GLOBBED:
+            return bool(re.fullmatch(".*".join(map(re.escape, wanted.split("*"))), disk.get(_GLOBBED[key], "")))
+        if key == "type" and wanted in _TYPES:
+            return _TYPES[wanted](disk)
+        if key == "size" and (size := _SIZE.fullmatch(wanted)):
+            comparison, number, prefix, binary = size.groups()
+            unit = (1024 if binary else 1000) ** " kmgtpe".index(prefix.lower() or " ")
+            return bool(_COMPARISONS.get(comparison, operator.eq)(disk["size"], int(float(number) * unit)))
+        raise RefusedError(f"Talos cannot select a disk by `{key}: {wanted}`")
+
+    return bool(disk.get("transport")) and all(holds(key, str(value)) for key, value in selector.items() if value)

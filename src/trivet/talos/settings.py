@@ -1,0 +1,102 @@
+"""What the cluster file adds to the config that talosctl generates, before the user's patches."""
+
+import copy
+import re
+from typing import Any
+from urllib.parse import urlsplit
+
+from trivet.identity import labels_of, taints_of
+from trivet.spec import Addressing, Cluster, Node, Role
+from trivet.talos import factory
+from trivet.talos.config import Config, Document
+from trivet.talos.links import add_network
+
+_CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
+_NO_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
+_RESERVED_LABEL = re.compile(r"(.*\.)?(kubernetes|k8s)\.io/")
+_KUBELETS_LABEL = re.compile(r"(.*\.)?(node|kubelet)\.kubernetes\.io/|topology\.kubernetes\.io/(zone|region)$")
+# The others time out first, so the witness seldom stands for election. Longer would delay its vote.
+_WITNESS_ELECTION_TIMEOUT = "2500"
+
+
+def node_config(generated: Config, cluster: Cluster, node: Node, mac: str | None) -> Config:
+    config = Config(copy.deepcopy(generated.documents))
+    _set_cluster_wide(config.main, cluster, node.is_voter)
+    _set_machine(config.main, cluster, node)
+    _set_scheduling(config.main, cluster, node)
+    add_network(config, cluster, node, mac)
+    return config
+
+
+def _put(tree: Document, path: str, value: Any) -> None:
+    """Sets a dotted path, unless the value is empty."""
+    if value:
+        *parents, last = path.split(".")
+        for key in parents:
+            tree = tree.setdefault(key, {})
+        tree[last] = value
+
+
+def _set_cluster_wide(main: Document, cluster: Cluster, is_voter: bool) -> None:
+    """The same on every voter: each applies the manifests of its own config to the whole cluster."""
+    kubernetes = cluster.kubernetes
+    assert kubernetes
+    api = kubernetes.api
+    _put(main, "cluster.network.podSubnets", [str(each) for each in kubernetes.pod_subnet])
+    _put(main, "cluster.network.serviceSubnets", [str(each) for each in kubernetes.service_subnet])
+    _put(main, "cluster.network.cni.name", kubernetes.cni == "none" and "none")
+    if not is_voter:
+        return
+    public_name = urlsplit(api.public_url).hostname if api.public_url else None
+    sans = [str(each) for each in dict.fromkeys([api.name, api.vip, public_name, *api.sans]) if each]
+    _put(main, "cluster.apiServer.certSANs", sans)
+    _put(main, "cluster.controlPlane.localAPIServerPort", api.port != 6443 and api.port)
+    _put(main, "cluster.proxy.disabled", not kubernetes.kube_proxy)
+    _put(main, "cluster.allowSchedulingOnControlPlanes", _voters_take_workloads(cluster))
+    for subnet in kubernetes.pod_subnet:
+        # The controller manager refuses to cut a range into more than 2^16 pieces, or into pieces larger than it.
+        if subnet.version == 6 and not 48 <= subnet.prefixlen < 64:
+            size = str(min(subnet.prefixlen + 8, 124))
+            _put(main, "cluster.controllerManager.extraArgs.node-cidr-mask-size-ipv6", size)
+
+
+def _set_machine(main: Document, cluster: Cluster, node: Node) -> None:
+    talos = node.talos
+    assert talos
+    install = main["machine"]["install"]
+    install["image"] = factory.installer_image(node)
+    del install["disk"]  # talosctl's /dev/sda is a guess, and a wrong guess wipes a disk
+    if node.install_disk:
+        _put(install, "disk", node.install_disk.path)
+        _put(install, "diskSelector", node.install_disk.selector)
+    else:
+        _put(install, "disk", "/dev/sda" if node.vm else talos.board and "/dev/mmcblk0")
+    _put(main, "machine.sysctls", dict(talos.sysctls))
+    if cluster.network and node.addressing is not Addressing.MANUAL:
+        subnets = [str(each) for each in cluster.network.subnet]
+        _put(main, "machine.kubelet.nodeIP.validSubnets", subnets)
+        _put(main, "cluster.etcd.advertisedSubnets", node.is_voter and subnets[:1])
+    if node.role is Role.WITNESS:
+        _put(main, "cluster.etcd.extraArgs.election-timeout", _WITNESS_ELECTION_TIMEOUT)
+
+
+def _set_scheduling(main: Document, cluster: Cluster, node: Node) -> None:
+    machine = main["machine"]
+    labels = machine.pop("nodeLabels", {}) | labels_of(cluster, node)
+    if node.workloads and _NO_LOAD_BALANCERS not in node.labels:
+        labels.pop(_NO_LOAD_BALANCERS, None)
+    taints = list(taints_of(node))
+    if node.is_voter:
+        if _voters_take_workloads(cluster) and not node.workloads and all(t["key"] != _CONTROL_PLANE for t in taints):
+            taints.append({"key": _CONTROL_PLANE, "effect": "NoSchedule"})
+        _put(machine, "nodeTaints", {each["key"]: f"{each.get('value', '')}:{each['effect']}" for each in taints})
+    else:
+        # One label that a kubelet may not set, or any taint, blocks all of a worker's updates to its Node.
+        labels = {key: labels[key] for key in labels if _KUBELETS_LABEL.match(key) or not _RESERVED_LABEL.match(key)}
+    _put(machine, "nodeLabels", labels)
+    _put(machine, "nodeAnnotations", dict(node.annotations))
+    _put(machine, "kubelet.extraConfig.registerWithTaints", taints)
+
+
+def _voters_take_workloads(cluster: Cluster) -> bool:
+    return any(node.workloads for node in cluster.voters)
