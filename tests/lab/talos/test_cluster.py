@@ -197,7 +197,7 @@ def test_an_upgrade_can_be_waited_for_and_ends_uncordoned(cluster):
 
 
 def test_a_graceful_reset_leaves_etcd_and_two_members_refuse_an_upgrade(cluster):
-    cluster.talosctl("reset", "--reboot", "--wait=false", "--system-labels-to-wipe=STATE,EPHEMERAL", on=3)
+    cluster.talosctl("reset", "--reboot", "--system-labels-to-wipe=STATE,EPHEMERAL", on=3)
     cluster.await_maintenance(3)
     assert set(eventually(lambda: voters(cluster, 1))) == {"n1", "n2"}
     refusal = cluster.talosctl("upgrade", "--image", INSTALLER, "--wait=false", on=1, fails=True)

@@ -144,7 +144,9 @@ class Yard:
         return json_stream(path.read_text()) if path.exists() else []
 
     def boot_id(self, on):
-        return self.talosctl("read", "/proc/sys/kernel/random/boot_id", on=on)
+        boot_id = self.talosctl("read", "/proc/sys/kernel/random/boot_id", on=on)
+        assert boot_id, "talosctl takes a stream that a stopping node cancels for an empty file"
+        return boot_id
 
     def _generate(self, *flags):
         fixed = ["--with-secrets=secrets.yaml", "--with-docs=false", "--with-examples=false"]

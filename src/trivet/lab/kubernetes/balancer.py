@@ -7,17 +7,16 @@ from contextlib import suppress
 
 from trivet.lab.kubernetes.tasks import forever
 
-Upstreams = Callable[[], list[tuple[str, int]]]
+Upstreams = list[tuple[str, int]]
 
 
-async def run_balancer(port: int, upstreams: Upstreams) -> None:
-    """Each connection goes to the first upstream that takes it."""
+async def run_balancer(port: int, upstreams: Callable[[], Upstreams]) -> None:
     relays: set[asyncio.Task[None]] = set()
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        relay = asyncio.create_task(_relay(reader, writer, upstreams))
-        relays.add(relay)
-        relay.add_done_callback(relays.discard)
+        task = asyncio.create_task(relay(reader, writer, upstreams()))
+        relays.add(task)
+        task.add_done_callback(relays.discard)
 
     server = await asyncio.start_server(accept, "127.0.0.1", port)
     try:
@@ -26,9 +25,10 @@ async def run_balancer(port: int, upstreams: Upstreams) -> None:
         server.close()
 
 
-async def _relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, upstreams: Upstreams) -> None:
+async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, upstreams: Upstreams) -> None:
+    """Carries one connection, byte for byte, to the first upstream that takes it."""
     try:
-        for address, port in upstreams():
+        for address, port in upstreams:
             try:
                 async with asyncio.timeout(1):
                     far_reader, far_writer = await asyncio.open_connection(address, port)

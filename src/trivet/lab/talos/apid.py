@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 PORT = 50000
 
-_SERVICES = ("machine.MachineService", "cosi.resource.State")
+_SERVICES = ("machine.MachineService", "storage.StorageService", "cosi.resource.State")
 _IMPERSONATOR = "os:impersonator"
 
 

@@ -1,4 +1,4 @@
-"""The methods of MachineService that are not about etcd."""
+"""The methods of the node API that are about neither etcd nor resources."""
 
 import io
 import json
@@ -36,6 +36,8 @@ class MachineApi:
             "ApplyConfiguration": Method(
                 partial(apply_configuration, machine), ADMIN, writes=True, in_maintenance=True
             ),
+            # By this, `talosctl reset --wait` knows a machine that is back in maintenance mode.
+            "storage.StorageService.Disks": Method(self._disks, READER, in_maintenance=True),
             "Version": Method(self._version, READER),
             "ServiceList": Method(self._services, READER),
             "Events": Method(self._events, READER),
@@ -54,6 +56,16 @@ class MachineApi:
             "version": {"tag": image.version, "sha": "lab", "os": "linux", "arch": ARCHITECTURE},
             "platform": {"name": image.platform, "mode": mode_of(image)},
             "features": {"rbac": True},
+        }
+
+    async def _disks(self, _: Call) -> Fields:
+        system = self._machine.storage.system_disk
+        return {
+            "disks": [
+                disk.model_dump(include={"size", "model", "serial"})
+                | {"device_name": disk.path, "system_disk": disk.path == system}
+                for disk in self._machine.boot.hardware.disks
+            ]
         }
 
     async def _services(self, _: Call) -> Fields:

@@ -8,7 +8,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.descriptor import MethodDescriptor
 
-_FILES = ("machine/machine.proto", "v1alpha1/state.proto", "v1alpha1/meta.proto")
+_FILES = ("machine/machine.proto", "storage/storage.proto", "v1alpha1/state.proto", "v1alpha1/meta.proto")
 _LAST_FIELD = b"b\x06proto3"
 
 
