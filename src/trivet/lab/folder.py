@@ -27,6 +27,7 @@ class LabFolder:
         self.name = path.name
         self.record = path / "lab.json"
         self.control_socket = path / "control"
+        self.lock = path / "lock"
         self.log = path / "lab.log"
 
         self.machines = path / "machines"

@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import fcntl
-import os
 import secrets
 import sys
 import time
@@ -39,12 +38,10 @@ class _Found(NamedTuple):
 @contextmanager
 def _locked(folder: LabFolder) -> Iterator[None]:
     """Keeps two commands from preparing one lab at once."""
-    descriptor = os.open(folder.path, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+    # Not the folder itself, which `trivet secret set` locks while we wait for it.
+    with folder.lock.open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
         yield
-    finally:
-        os.close(descriptor)
 
 
 def prepare(folder: LabFolder, cluster: Cluster) -> Record:
@@ -90,7 +87,7 @@ def _start(folder: LabFolder, cluster: Cluster) -> Record:
     for leftover in folder.path.iterdir():
         if leftover.is_dir():
             remove_tree(leftover)
-        else:
+        elif leftover != folder.lock:
             leftover.unlink()
     try:
         record = Record(source=cluster.path.resolve(), port=sandbox.start(folder))
