@@ -5,6 +5,7 @@ import shlex
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -27,8 +28,12 @@ def up(file: Path | None, *, empty: bool) -> int:
     folder = _lab_of(file) or LabFolder(labs_folder() / cluster.name)
     _say(f"Preparing lab {folder.name} for {file}")
     record = session.prepare(folder, cluster)
-    status = 0 if empty else _apply(folder, record)
-    session.export_credentials(folder, record, renew=True)
+    with ThreadPoolExecutor() as meanwhile:
+        exported = meanwhile.submit(session.export_credentials, folder, record)
+        status = 0 if empty else _apply(folder, record)
+        exported.result()
+    if not empty and not all(node.addresses for node in cluster.nodes):
+        session.export_credentials(folder, record, renew=True)  # Only now are the nodes' addresses known.
     if status:
         _say(f"The apply did not finish. The lab stays up, with its logs in {folder.path}; `trivet lab down` ends it.")
     else:
