@@ -5,6 +5,7 @@ import ssl
 from enum import Enum
 
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature
 
 from trivet.errors import UnreachableError
 
@@ -38,6 +39,14 @@ def unverified_context() -> ssl.SSLContext:
     context.check_hostname = False
     context.verify_mode = ssl.CERT_NONE
     return context
+
+
+def is_issued_by(certificate: x509.Certificate, authority_pem: str) -> bool:
+    try:
+        certificate.verify_directly_issued_by(x509.load_pem_x509_certificate(authority_pem.encode()))
+    except (ValueError, TypeError, InvalidSignature):
+        return False
+    return True
 
 
 async def served_certificate(address: str, port: int) -> x509.Certificate:

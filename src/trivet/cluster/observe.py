@@ -7,9 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import urlsplit
 
-from cryptography import x509
-from cryptography.exceptions import InvalidSignature
-
 from trivet.cluster.world import Condition, Etcd, Seen, World
 from trivet.distribution import Distribution, EtcdStatus, Machine, State
 from trivet.errors import UnreachableError
@@ -17,7 +14,7 @@ from trivet.kube import inventory
 from trivet.kube.client import Kube
 from trivet.kube.nodes import KubeNode
 from trivet.kube.volumes import pinned_volumes
-from trivet.network import Knock, knock, served_certificate, url_host
+from trivet.network import Knock, is_issued_by, knock, served_certificate, url_host
 from trivet.proxmox import settings
 from trivet.proxmox.fleet import Fleet, FleetView
 from trivet.proxmox.guest import Guest, Power
@@ -93,17 +90,16 @@ class Observer:
     def vm_change(self, node: Node, guest: Guest) -> settings.VmChange:
         return settings.compare(self.cluster, node, self.distribution.disk_image(node), guest)
 
+    async def etcd_status(self, seen: Seen) -> EtcdStatus | None:
+        with contextlib.suppress(UnreachableError):
+            if seen.machine.address:
+                return await self.distribution.etcd_status(seen.machine.address)
+        return None
+
     async def etcd_now(self, world: World) -> Etcd:
         """Asks the members again, wherever `world` has them."""
-
-        async def status(seen: Seen) -> EtcdStatus | None:
-            with contextlib.suppress(UnreachableError):
-                if seen.machine.address and await knock(seen.machine.address, self.distribution.port) is Knock.OPEN:
-                    return await self.distribution.etcd_status(seen.machine.address)
-            return None
-
         voters = [each for each in world if each.is_voter and each.condition is Condition.CONFIGURED]
-        answers = zip(voters, await asyncio.gather(*map(status, voters)), strict=True)
+        answers = zip(voters, await asyncio.gather(*map(self.etcd_status, voters)), strict=True)
         return await self._etcd_of({each.name: answer for each, answer in answers if answer}, world)
 
     async def find(self, name: str, view: FleetView, listed: Mapping[str, Any] | None = None) -> Seen:
@@ -213,13 +209,9 @@ class Observer:
         answer = await knock(vip, port)
         is_foreign = False
         if answer is Knock.OPEN:
-            authority = x509.load_pem_x509_certificate(self.distribution.kubernetes_authority().certificate.encode())
-            try:
-                (await served_certificate(vip, port)).verify_directly_issued_by(authority)
-            except (ValueError, TypeError, InvalidSignature):
-                is_foreign = True
-            except UnreachableError:
-                pass
+            with contextlib.suppress(UnreachableError):
+                authority = self.distribution.kubernetes_authority().certificate
+                is_foreign = not is_issued_by(await served_certificate(vip, port), authority)
         elif answer is Knock.REFUSED:  # as it also is by our own node, while its API server restarts
             is_foreign = _answers_as_stranger(await self.distribution.observe(vip))
         return answer, f"something else answers on the VIP {vip}; choose a free address" if is_foreign else None

@@ -2,8 +2,8 @@
 
 import asyncio
 import base64
+import contextlib
 import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -23,13 +23,14 @@ from trivet.distribution import (
 from trivet.engine.activity import Activity
 from trivet.engine.plan import Disruption
 from trivet.errors import RefusedError, UnreachableError
-from trivet.network import Knock, knock, served_certificate
+from trivet.network import Knock, is_issued_by, knock, served_certificate
 from trivet.programs.locate import minor_of
 from trivet.programs.process import Hidden
 from trivet.secrets.certificates import Authority
 from trivet.secrets.lookup import Secrets
 from trivet.spec import Addressing, Cluster, Node, Version
 from trivet.talos import drift, etcd, factory
+from trivet.talos.batch import Batcher
 from trivet.talos.bundle import Bundle
 from trivet.talos.config import COMPONENTS, Config
 from trivet.talos.hardware import Hardware, describe
@@ -50,6 +51,8 @@ class Talos:
         self.bundle = Bundle.stored_in(secrets.store)
         self.talosctl = Talosctl(program_for(cluster), lambda: self.bundle.run_talosconfig)
         self._renderer = Renderer(cluster, secrets, self.talosctl)
+        self._batcher = Batcher(self.talosctl)
+        self._voter_addresses = {str(node.address) for node in cluster.voters}
         self._macs: dict[str, str | None] = {}
 
     def kubernetes_authority(self) -> Authority:
@@ -81,49 +84,68 @@ class Talos:
         return {"kube-proxy": proxy["image"]} if proxy.get("image") and not proxy.get("disabled") else {}
 
     async def observe(self, address: str) -> Machine:
-        if (answer := await knock(address, self.port)) is not Knock.OPEN:
-            return Machine(State.SILENT, address, f"{answer.value} at {address}:{self.port}")
         try:
-            return await self._observe_configured(address)
+            await self._require_open(address)
+            if is_issued_by(await served_certificate(address, self.port), self.bundle.authority("os").certificate):
+                return await self._observe_configured(address)
         except (TalosError, UnreachableError) as error:
-            problem = str(error)
-        # An unknown certificate is that of a machine in maintenance mode, or of another cluster.
-        if "unknown authority" not in problem and "verification failure" not in problem:
-            return Machine(State.SILENT, address, problem)
+            return Machine(State.SILENT, address, str(error))
+        # Any other certificate is that of a machine in maintenance mode, or of another cluster.
+        if await self._is_waiting(address):
+            return Machine(State.WAITING, address, system="Talos, waiting for a config")
+        return await self._foreign_unless_changing(address)
+
+    async def _foreign_unless_changing(self, address: str) -> Machine:
+        """A machine that has just been sent its config closes its port, and opens it again as ours."""
+        with contextlib.suppress(UnreachableError):
+            certificate = await served_certificate(address, self.port)
+            is_ours = is_issued_by(certificate, self.bundle.authority("os").certificate)
+            if not is_ours and not await self._is_waiting(address):
+                return Machine(
+                    State.FOREIGN, address, "a machine answers there whose certificate is not this cluster's"
+                )
+        return Machine(State.SILENT, address, f"{address} is changing its certificate")
+
+    async def _is_waiting(self, address: str) -> bool:
         try:
             await self.talosctl.resources(address, "machinestatus", insecure=True)
         except (TalosError, UnreachableError):
-            return Machine(State.FOREIGN, address, "a machine answers there whose certificate is not this cluster's")
-        return Machine(State.WAITING, address, system="Talos, waiting for a config")
+            return False
+        return True
 
     async def _observe_configured(self, address: str) -> Machine:
-        stored = await self.talosctl.resources(address, "machineconfig", "v1alpha1")
-        if "v1alpha1" not in stored:
+        if address in self._voter_addresses:
+            self._batcher.gateway = address
+        stored, versions, extensions = await asyncio.gather(
+            self._batcher.ask(address, "get", "machineconfig", "v1alpha1", "--output", "json"),
+            self._batcher.ask(address, "version", "--json"),
+            self._batcher.ask(address, "get", "extensions", "--output", "json", may_be_empty=True),
+        )
+        if not stored or not versions:
             raise UnreachableError(f"{address} has not loaded its config yet")
-        config = Config.parse(stored["v1alpha1"])
-        machine: Machine
-        version, extensions, machine = await asyncio.gather(
-            self.talosctl.ask(address, "version", "--json"),
-            self.talosctl.resources(address, "extensions"),
-            self._observe_etcd(Machine(State.CONFIGURED, address, is_voter=config.is_voter)),
+        config = Config.parse(stored[0]["spec"])
+        layers = {each["spec"]["metadata"]["name"]: each["spec"]["metadata"].get("version") for each in extensions}
+        live = drift.Live(config, Version.parse(versions[0]["version"]["tag"]), layers.get("schematic"))
+        machine = Machine(
+            State.CONFIGURED,
+            address,
+            name=config.hostname or (await self.talosctl.resources(address, "hostname"))["hostname"]["hostname"],
+            is_voter=config.is_voter,
+            system=f"Talos {live.version}",
+            kubernetes=drift.stage_versions(config),
+            live=live,
         )
-        layers = {each["metadata"]["name"]: each["metadata"].get("version") for each in extensions.values()}
-        live = drift.Live(config, Version.parse(json.loads(version)["version"]["tag"]), layers.get("schematic"))
-        name = config.hostname or (await self.talosctl.resources(address, "hostname"))["hostname"]["hostname"]
-        return replace(
-            machine, name=name, system=f"Talos {live.version}", kubernetes=drift.stage_versions(config), live=live
-        )
+        return await self._with_etcd(machine, address) if config.is_voter else machine
 
-    async def _observe_etcd(self, machine: Machine) -> Machine:
-        assert machine.address
-        if not machine.is_voter:
-            return machine
-        has_data = await etcd.has_data(self.talosctl, machine.address)
+    async def _with_etcd(self, machine: Machine, address: str) -> Machine:
+        # While etcd is stopped, asking for its status only hangs.
+        is_running = await knock(address, etcd.PORT, timeout=0.5) is Knock.OPEN
+        if not is_running and not (has_data := await etcd.has_data(self.talosctl, address)):
+            return replace(machine, has_etcd_data=has_data, problem="its etcd has not started")
         try:
-            status = None if has_data is False else await self.etcd_status(machine.address)
+            return replace(machine, etcd=await self.etcd_status(address), has_etcd_data=True)
         except UnreachableError as error:
-            return replace(machine, has_etcd_data=has_data, problem=str(error))
-        return replace(machine, etcd=status, has_etcd_data=status is not None)
+            return replace(machine, has_etcd_data=await etcd.has_data(self.talosctl, address), problem=str(error))
 
     async def _wanted(self, node: Node) -> Config:
         return await self._renderer.config(node, self._macs.get(node.name))
@@ -229,9 +251,13 @@ class Talos:
             arguments += ["--legacy", "--drain=false"]  # the newer call does not check etcd, and we have drained
         await self.talosctl.ask(machine.address, "upgrade", *arguments, timeout=_SLOW)
 
-    async def boot_id(self, address: str) -> str:
+    async def _require_open(self, address: str) -> None:
+        """Far cheaper than a run of talosctl, and far quicker to fail."""
         if (answer := await knock(address, self.port)) is not Knock.OPEN:
             raise UnreachableError(f"{answer.value} at {address}:{self.port}")
+
+    async def boot_id(self, address: str) -> str:
+        await self._require_open(address)
         return (await self.talosctl.ask(address, "read", "/proc/sys/kernel/random/boot_id")).strip()
 
     async def reboot(self, address: str) -> None:
@@ -243,6 +269,7 @@ class Talos:
         await self.talosctl.ask(address, "reset", "--graceful=false", "--reboot", "--wait=false", *wipe)
 
     async def etcd_status(self, address: str) -> EtcdStatus:
+        await self._require_open(address)
         return await etcd.status(self.talosctl, address)
 
     async def etcd_members(self, address: str) -> Sequence[Member]:

@@ -6,6 +6,7 @@ from trivet.distribution import EtcdStatus, Member
 from trivet.errors import UnreachableError
 from trivet.talos.talosctl import Talosctl, TalosError, table
 
+PORT = 2379
 DATA_FOLDER = "/var/lib/etcd"
 _SECONDS = 6  # with etcd stopped or leaderless, these calls hang
 _UNITS = {"B": 1, "kB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12}

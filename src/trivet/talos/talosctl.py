@@ -41,11 +41,13 @@ class Talosctl:
             raise UnreachableError(message) if _PASSING.search(message) else TalosError(message)
         return outcome.text
 
-    async def ask(self, address: str, *arguments: Argument, insecure: bool = False, timeout: float = 15) -> str:
-        """Always to the node's own address: workers forward nothing, and the VIP needs a healthy etcd."""
+    async def ask(
+        self, address: str, *arguments: Argument, insecure: bool = False, via: str | None = None, timeout: float = 15
+    ) -> str:
+        """At a node's own address, and never the VIP, which needs a healthy etcd."""
         # Without a talosconfig of ours, it would read, or even create, the user's.
         config = Hidden(self._talosconfig() if self._talosconfig and not insecure else "context: ''\n")
-        route = ["--insecure"] if insecure else ["--endpoints", url_host(address)]
+        route = ["--insecure"] if insecure else ["--endpoints", url_host(via or address)]
         return await self.offline(*arguments, "--talosconfig", config, "--nodes", address, *route, timeout=timeout)
 
     async def resources(self, address: str, *what: str, insecure: bool = False) -> dict[str, Any]:

@@ -84,7 +84,7 @@ class Context:
             raise RefusedError(str(error)) from error
 
     async def await_ready(self, name: str, activity: Activity) -> None:
-        """Asks the cheapest thing first, and what has been seen to hold is not asked again."""
+        """In the order in which a node comes up."""
         await activity.wait_for(f"{name} to answer", lambda: self.configured(name))
         if self.world.seen[name].is_voter:
             await self.await_voter(name, activity)
@@ -101,10 +101,13 @@ class Context:
 
     async def await_voter(self, name: str, activity: Activity) -> None:
         async def voting() -> None:
-            if not self.world.seen[name].machine.etcd:
-                seen = await self.configured(name)
-                if not seen.machine.etcd:
-                    raise NotYetError(seen.machine.problem or "its etcd has not started")
+            if self.world.seen[name].condition is not Condition.CONFIGURED:
+                await self.configured(name)
+            status = await self.observer.etcd_status(self.world.seen[name])
+            if status is None or status.learner:  # the others need not be asked yet
+                raise NotYetError("it is a learner" if status else "its etcd does not answer")
+            seen = self.world.seen[name]
+            self.remember(replace(seen, machine=replace(seen.machine, etcd=status, has_etcd_data=True)))
             await self.renew_etcd()
             etcd = self.world.etcd
             if name not in etcd.healthy:
