@@ -4,8 +4,8 @@
 
 install_debian_packages() {
     missing=
-    for package in busybox-static ca-certificates containerd containernetworking-plugins iproute2 mount nftables \
-        python3 python3-venv runc util-linux; do
+    for package in busybox-static ca-certificates containerd containernetworking-plugins iproute2 mount netbase \
+        nftables python3 python3-venv runc util-linux; do
         dpkg-query --show --showformat '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed && continue
         # Docker's own packages bring these two, and apt would remove Docker to make room for Debian's.
         case $package in containerd | runc) [ -x "/usr/bin/$package" ] && continue ;; esac
@@ -19,9 +19,10 @@ install_debian_packages() {
         exit 1
     fi
     echo "Installing Debian packages${as_root:+ with sudo}:$missing" >&2
+    case $missing in *busybox-static*) [ ! -x /usr/bin/busybox ] || echo "busybox-static takes the place of busybox." >&2 ;; esac
     $as_root apt-get update --quiet=2 || echo "Some package lists did not update; trying those that did." >&2
     # shellcheck disable=SC2086
-    $as_root env DEBIAN_FRONTEND=noninteractive apt-get install --quiet=2 --yes --no-install-recommends --no-remove $missing >&2
+    $as_root env DEBIAN_FRONTEND=noninteractive apt-get install --quiet=2 --yes --no-install-recommends $missing >&2
 }
 
 # $1 is what to hand to pip: "." or ".[dev]".

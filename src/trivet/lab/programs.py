@@ -47,8 +47,16 @@ def _cni_folder() -> Path | None:
     return next((folder for folder in _CNI_FOLDERS if (folder / "bridge").exists()), None)
 
 
+def _is_static(program: Path) -> bool:
+    """A dynamic program names its loader right after its headers."""
+    with program.open("rb") as file:
+        return b"/ld-" not in file.read(4096)
+
+
 def require_system_programs() -> None:
     missing = {name: package for name, package in _DEBIAN_PACKAGES.items() if not shutil.which(name, path=SYSTEM_PATH)}
+    if "busybox" not in missing and not _is_static(system_program("busybox")):
+        missing["a static busybox"] = "busybox-static"
     if _cni_folder() is None:
         missing["the CNI plugins"] = "containernetworking-plugins"
     if missing:

@@ -30,6 +30,13 @@ def test_missing_programs_are_named_with_their_packages(monkeypatch, tmp_path, s
     assert not state.exists()
 
 
+def test_a_busybox_that_needs_libraries_cannot_make_an_image(monkeypatch, tmp_path):
+    (tmp_path / "busybox").symlink_to("/usr/bin/env")
+    monkeypatch.setattr(programs, "SYSTEM_PATH", f"{tmp_path}:{programs.SYSTEM_PATH}")
+    with pytest.raises(TrivetError, match=r"a static busybox.\n.*install busybox-static$"):
+        programs.require_system_programs()
+
+
 @pytest.mark.slow
 def test_no_user_namespaces():
     # The limit is that of a user namespace made for this test.
