@@ -40,11 +40,18 @@ def _visible_paths(boot: Boot) -> list[Path]:
 
 
 class Machine:
-    def __init__(self, folder: Path, describe: Callable[[], Boot], plug_in: Callable[[int], Awaitable[None]]) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        describe: Callable[[], Boot],
+        plug_in: Callable[[int], Awaitable[None]],
+        unplug: Callable[[], Awaitable[None]],
+    ) -> None:
         """`describe` is asked at each boot; `plug_in` puts the network cards into the process it is given."""
         self._folder = folder
         self._describe = describe
         self._plug_in = plug_in
+        self._unplug = unplug
         self._pid: int | None = None
         self._stopping = False
         self._life: asyncio.Task[None] | None = None
@@ -62,6 +69,8 @@ class Machine:
         """A graceful stop presses the power button, and waits for as long as the system takes."""
         async with self._booting:
             self._stopping = True
+            if not graceful:  # Or the kernel would close its connections politely, as no dead machine does.
+                await self._unplug()
             if self._pid is not None:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(self._pid, signal.SIGTERM if graceful else signal.SIGKILL)
@@ -83,6 +92,8 @@ class Machine:
             self._pid = None
             log.info("machine %s ended with status %s", self._folder.name, status)
             async with self._booting:
+                # Its network namespace outlives it by seconds, and would go on answering for its addresses.
+                await self._unplug()
                 if status != REBOOT_STATUS or self._stopping:
                     return
                 process = await self._boot()

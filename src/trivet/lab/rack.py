@@ -31,7 +31,10 @@ class NamespaceRack:
             return
         self.hardware[hardware.id] = hardware
         self._machines[hardware.id] = machine = Machine(
-            self._folder / hardware.id, partial(self._describe, hardware), partial(self._plug_in, hardware)
+            self._folder / hardware.id,
+            partial(self._describe, hardware),
+            partial(self._plug_in, hardware),
+            partial(self._unplug, hardware),
         )
         await machine.start()
 
@@ -69,6 +72,10 @@ class NamespaceRack:
         if port := await self._switch.plug_in(hardware.nics, pid):
             self._ports[hardware.id] = port
             await self._connect(hardware)
+
+    async def _unplug(self, hardware: Hardware) -> None:
+        if port := self._ports.pop(hardware.id, None):
+            await self._switch.disconnect(port)
 
     async def _connect(self, hardware: Hardware) -> None:
         island = None

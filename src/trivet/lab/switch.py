@@ -18,6 +18,14 @@ async def _ip(*commands: str) -> None:
         raise TrivetError(f"cannot set up the lab's network: {' '.join(outcome.stderr.split())}")
 
 
+async def _set_port(port: str, setting: str) -> None:
+    try:
+        await _ip(f"link set {port} {setting}")
+    except TrivetError:
+        if port in {name for _, name in socket.if_nameindex()}:  # It goes when its machine does, at any moment.
+            raise
+
+
 class Switch:
     def __init__(self) -> None:
         self._numbers = itertools.count()
@@ -63,9 +71,7 @@ class Switch:
         if island is not None and island not in self._islands:
             self._islands[island] = f"island{next(self._numbers)}"
             await _ip(f"link add {self._islands[island]} up type bridge")
-        try:
-            await _ip(f"link set {port} master {_BRIDGE if island is None else self._islands[island]}")
-        except TrivetError:
-            # A machine that reboots loses its port, and its next one is connected afresh.
-            if port in {name for _, name in socket.if_nameindex()}:
-                raise
+        await _set_port(port, f"master {_BRIDGE if island is None else self._islands[island]}")
+
+    async def disconnect(self, port: str) -> None:
+        await _set_port(port, "nomaster")

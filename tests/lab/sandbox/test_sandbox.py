@@ -110,6 +110,21 @@ def test_faults_of_metal(lab, fault, name):
     await_answer(lab, "192.0.2.11")
 
 
+def test_a_killed_machine_is_off_the_network_at_once(lab):
+    def ports():
+        return len(json.loads(lab.run("ip", "-json", "link", "show", "master", "lan").stdout))
+
+    before = ports()
+    hold = "import socket; c = socket.create_connection(('192.0.2.11', 50000)); print(flush=True); c.recv(1)"
+    client = lab.start(sys.executable, "-c", hold)
+    client.stdout.readline()
+    lab.kill("metal")
+    assert ports() == before - 1
+    assert client.poll() is None, "a machine without power closed its connection"
+    lab.heal("metal")
+    await_answer(lab, "192.0.2.11")
+
+
 @pytest.mark.parametrize("fault", ["kill", "cut"])
 def test_faults_of_a_proxmox_host(lab, fault):
     assert answers(lab, "pve.example.com", 8006)
