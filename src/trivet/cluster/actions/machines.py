@@ -32,8 +32,8 @@ async def create_vm(c: Context, activity: Activity) -> None:
 async def update_vm(c: Context, activity: Activity) -> None:
     seen = c.world.seen[activity.step.target]
     node, guest = seen.node, seen.guest
-    assert node and guest
-    if node.vm:
+    assert guest
+    if node and node.vm:
         await c.fleet.site(guest.host).update(guest, lambda now: c.observer.vm_change(node, now), activity)
 
 

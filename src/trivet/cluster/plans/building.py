@@ -19,6 +19,8 @@ _RECORD = Step(Action.RECORD, "inventory", "lists the nodes that trivet may late
 def power_on(p: Planning) -> bool:
     """All at once: after a power cut, no voter becomes healthy until a majority runs."""
     off = [each for each in p.managed if each.condition is Condition.OFF]
+    if not p.quorum.holds:  # one that has left the file may still be needed to vote itself out
+        off += [each for each in p.world if not each.node and each.condition is Condition.OFF]
     for each in off:
         p.draft.add(Step(Action.START_VM, each.name, "its VM is off", details=tuple(each.vm_change.details)))
     if off:

@@ -19,8 +19,8 @@ def judge(quorum: Quorum, name: str, change: Change) -> Verdict:
     return quorum.may_restart_api(name) if change.restarts_api else Verdict()
 
 
-def roll(p: Planning, action: str, seen: Seen, change: Change) -> Step:
-    step = Step(action, seen.name, change.reason, change.disruption, details=change.details, downtime=change.downtime)
+def roll(p: Planning, action: str, seen: Seen, change: Change, *, deferred: bool = False) -> Step:
+    step = Step(action, seen.name, change.reason, change.disruption, deferred, change.details, downtime=change.downtime)
     return p.draft.then(p.guarded(step, judge(p.quorum, seen.name, change)), alone=seen.is_voter)
 
 
@@ -72,9 +72,11 @@ def upgrade_kubernetes(p: Planning) -> None:
     if due and (refusal := _kubernetes_refusal(p, [(each, live, wanted) for _, each, live, wanted in due])):
         p.draft.refusals.append(refusal)
         return
+    # Nodes that join now get the old version, and must be in the first stage too.
+    has_newcomers = any(step.action == Action.CONFIGURE for step in p.draft.steps.values())
     for stage, each, live, wanted in due:
         change = Change(f"Kubernetes {live} -> {wanted}", stage.disruption, restarts_api=stage.restarts_api)
-        roll(p, action_of(stage), each, change)
+        roll(p, action_of(stage), each, change, deferred=has_newcomers)
     for name, image in p.world.stale_addons.items():
         if due or not _held_back(p, p.cluster.kubernetes.version if p.cluster.kubernetes else None):
             p.draft.then(Step(Action.UPGRADE_ADDON, name, f"to {image}", Disruption.RESTART))

@@ -1,0 +1,106 @@
+"""Questions that scenario tests ask of a cluster in a lab."""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def example(name):
+    return (EXAMPLES / f"{name}.yaml").read_text()
+
+
+def eventually(what, probe, seconds=180):
+    """Returns the first true value that `probe` gives."""
+    deadline = time.monotonic() + seconds
+    while not (found := probe()):
+        assert time.monotonic() < deadline, f"{what}: not within {seconds} s"
+        time.sleep(0.5)
+    return found
+
+
+def plan_of(lab, *options, status=0):
+    return json.loads(lab.trivet("plan", "--json", *options, status=status).stdout)
+
+
+def steps_of(plan):
+    return [(step["action"], step["target"]) for step in plan["steps"]]
+
+
+def nodes_of(lab):
+    items = json.loads(lab.kubectl("get", "nodes", "-o", "json").stdout)["items"]
+    return {node["metadata"]["name"]: node for node in items}
+
+
+def ready_nodes(lab):
+    return sorted(
+        name
+        for name, node in nodes_of(lab).items()
+        if any(each["type"] == "Ready" and each["status"] == "True" for each in node["status"]["conditions"])
+        and not node["spec"].get("unschedulable")
+    )
+
+
+def talosctl(lab, address, *arguments, **options):
+    return lab.run("talosctl", "-e", address, "-n", address, *arguments, **options)
+
+
+def etcd_members(lab, address):
+    """The name of each member by its id, as the node at `address` sees them."""
+    rows = [line.split() for line in talosctl(lab, address, "etcd", "members").stdout.splitlines()[1:]]
+    assert all(row[-1] == "false" for row in rows), f"a learner: {rows}"
+    return {row[1]: row[2] for row in rows}
+
+
+def etcd_leader(lab, address):
+    cells = talosctl(lab, address, "etcd", "status").stdout.splitlines()[1].split()
+    return etcd_members(lab, address)[cells[7]]
+
+
+def calls(lab, method):
+    """The nodes that were sent a call of Talos's API, once for each call."""
+    return sorted(node for node, log in lab.talos_writes().items() for each in log if each["method"].endswith(method))
+
+
+def writes(lab):
+    return lab.proxmox_writes(), lab.talos_writes()
+
+
+def write_succeeds(lab, name):
+    done = lab.kubectl("create", "configmap", name, "--request-timeout=3s", status=None)
+    return done.returncode == 0 or "already exists" in done.stderr
+
+
+def kill_at(lab, action, *command):
+    """Runs a command until it reports that it has begun `action`, and kills it there."""
+    process, lines = lab.start(*command), []
+    for line in process.stdout:
+        lines.append(line)
+        if line.split()[:2] == ["start", action]:
+            break
+    else:
+        raise AssertionError(f"it never began {action}:\n{''.join(lines)}")
+    # The step is under way once it says what it waits for.
+    lines.append(process.stdout.readline())
+    process.kill()
+    process.wait()
+    lab.outputs.append("".join(lines))
+
+
+_MOVE_LEADER = """
+import datetime, httpx2, json, sys
+from trivet.talos.bundle import Bundle
+context = Bundle(json.load(sys.stdin)).authority("etcd").mint_client("test", None, datetime.timedelta(hours=1))
+with httpx2.Client(verify=context.ssl_context(), trust_env=False, timeout=30) as http:
+    statuses = {each: http.post(f"https://{each}:2379/v3/maintenance/status", json={}).json() for each in sys.argv[1:]}
+    leader = next(each for each, status in statuses.items() if status["leader"] == status["header"]["member_id"])
+    heir = {"targetID": statuses[sys.argv[1]]["header"]["member_id"]}
+    http.post(f"https://{leader}:2379/v3/maintenance/transfer-leadership", json=heir).raise_for_status()
+"""
+
+
+def make_etcd_leader(lab, address, others):
+    """Through etcd's own API, since Talos's does not let one choose."""
+    lab.run(sys.executable, "-c", _MOVE_LEADER, address, *others, stdin=json.dumps(lab.secrets()["talos"]))

@@ -1,0 +1,236 @@
+"""A model of machines and etcd, to give the planner worlds and to play its steps. It has its own idea of quorum."""
+
+from dataclasses import dataclass, field
+
+from trivet.cluster.intent import Options, Planning
+from trivet.cluster.lifecycle import plan_apply
+from trivet.cluster.plans.building import wanted_inventory
+from trivet.cluster.plans.changing import marks_of
+from trivet.cluster.world import Etcd, Seen, World
+from trivet.distribution import Change, Difference, Machine, Member, State
+from trivet.engine.plan import Disruption
+from trivet.kube.nodes import KubeNode
+from trivet.proxmox.fleet import FleetView, Vacancy
+from trivet.proxmox.guest import Guest, Power
+from trivet.proxmox.mark import Mark
+from trivet.proxmox.preflight import Placement
+from trivet.spec import Version, load
+from trivet.talos.drift import STAGES
+
+HEAD = """
+format: 1
+name: model
+kubernetes: {{version: {kubernetes}, api: {{vip: 192.0.2.10}}}}
+talos: {{version: {talos}}}
+network: {{subnet: 192.0.2.0/24}}
+proxmox: {{url: "https://192.0.2.2:8006", token: {{env: TOKEN}}}}
+nodes:
+"""
+ROLES = {"cp": ("control-plane", 20), "pi": ("witness", 40), "worker": ("worker", 60)}
+
+
+def address_of(name):
+    kind, number = name.split("-")
+    return f"192.0.2.{ROLES[kind][1] + int(number)}"
+
+
+@dataclass
+class Box:
+    """A machine. One named pi-N is bare metal, and the rest are VMs."""
+
+    on: bool = False
+    host_is_down: bool = False
+    configured: bool = False
+    has_data: bool = False
+    talos: Version | None = None
+    kubernetes: dict = field(default_factory=dict)
+    drift: Disruption | None = None
+
+
+class Simulation:
+    def __init__(self, folder, names):
+        self.folder = folder
+        self.boxes = {}
+        self.members, self.registered, self.labelled = set(), set(), set()
+        self.inventory = {}
+        self.leader = None
+        self.bootstraps = 0
+        self.write(names)
+
+    def write(self, names=None, *, kubernetes=None, talos=None):
+        """Edits the file."""
+        self.names = list(names or self.names)
+        self.kubernetes = kubernetes or getattr(self, "kubernetes", "v1.33.4")
+        self.talos = talos or getattr(self, "talos", "v1.12.6")
+        lines = []
+        for name in self.names:
+            where = "installDisk: /dev/sda" if name.startswith("pi") else f"host: host-{name}, vm: {{}}"
+            lines.append(f"  {name}: {{role: {ROLES[name.split('-')[0]][0]}, address: {address_of(name)}, {where}}}\n")
+            if name.startswith("pi"):
+                self.boxes.setdefault(name, Box(on=True))
+        path = self.folder / "cluster.yaml"
+        path.write_text(HEAD.format(kubernetes=self.kubernetes, talos=self.talos) + "".join(lines))
+        self.cluster = load(path)
+
+    def up(self, name):
+        box = self.boxes.get(name)
+        return bool(box and box.on and not box.host_is_down)
+
+    @property
+    def alive(self):
+        return {name for name in self.members if self.up(name) and self.boxes[name].has_data}
+
+    def has_quorum(self, without=None):
+        return 2 * len(self.alive - {without}) > len(self.members)
+
+    def wipe(self, name):
+        self.boxes[name] = Box(on=True)
+
+    def world(self):
+        if self.leader not in self.alive:
+            self.leader = max(self.alive, default=None)
+        is_up = self.has_quorum()
+        listed = self.inventory if is_up else {}
+        marked = [name for name in self.boxes if not name.startswith("pi")]
+        seen = {name: self._seen(name, is_up) for name in dict.fromkeys([*self.names, *marked, *listed])}
+        members = {name: Member(name, name, address_of(name)) for name in self.members}
+        return World(
+            seen,
+            FleetView(guests={name: each.guest for name, each in seen.items() if each.guest}),
+            Etcd(members, self.leader, frozenset(self.alive)) if is_up else Etcd(),
+            fronts=frozenset(name for name in seen if name.startswith("cp")),
+            api_is_up=is_up,
+            inventory={"nodes": listed},
+        )
+
+    def _seen(self, name, is_up):
+        node = self.cluster.node(name) if name in self.names else None
+        box, address, is_voter = self.boxes.get(name), address_of(name), not name.startswith("worker")
+        kube = None
+        if is_up and name in self.registered:
+            marks = marks_of(self.cluster, node) if node and name in self.labelled else None
+            fields = {"labels": marks.labels, "taints": marks.taints} if marks else {}
+            kubelet = str(box.kubernetes.get("kubelet")) if box else ""
+            kube = KubeNode(name, self.up(name) and box.configured, kubelet=kubelet, **fields)
+        silent = Machine(State.SILENT, address, "no answer")
+        if box is None:
+            vacancy = Vacancy(Placement(node, node.host, "local", False)) if node else None
+            return Seen(name, node, silent, is_absent=True, kube=kube, vacancy=vacancy)
+        guest = doubt = None
+        if not name.startswith("pi"):
+            power = Power.UNKNOWN if box.host_is_down else Power.RUNNING if box.on else Power.STOPPED
+            guest = Guest(Mark("v1-0", "model", name, 100, 1), f"host-{name}", power)
+            doubt = "its host does not answer" if box.host_is_down else None
+        if not self.up(name):
+            return Seen(name, node, silent, guest, doubt=doubt, kube=kube)
+        if not box.configured:
+            difference = Difference(install=Change("it waits", Disruption.NONE))
+            return Seen(name, node, Machine(State.WAITING, address), guest, kube=kube, difference=difference)
+        machine = Machine(
+            State.CONFIGURED,
+            address,
+            name=name,
+            is_voter=is_voter,
+            kubernetes=dict(box.kubernetes),
+            has_etcd_data=box.has_data if is_voter else None,
+        )
+        difference = Difference(
+            upgrade=Change("newer", Disruption.REBOOT) if box.talos != self.cluster.talos.version else None,
+            reconfigure=Change("drift", box.drift, restarts_api=is_voter) if box.drift else None,
+            kubernetes=dict.fromkeys(box.kubernetes, self.cluster.kubernetes.version),
+        )
+        api = str(box.kubernetes["api-server"]) if is_up and name in self.alive else None
+        return Seen(name, node, machine, guest, kube=kube, api_version=api, difference=difference)
+
+    def planning(self, **options):
+        return Planning(self.cluster, self.world(), STAGES, Options(**options))
+
+    def plan(self, **options):
+        return plan_apply(self.planning(**options))
+
+    def converge(self, **options):
+        """Returns the first plan that is refused or empty."""
+        for _ in range(8):
+            plan = self.plan(**options)
+            if plan.refusals or not plan.steps:
+                return plan
+            self.play(plan)
+        raise AssertionError(f"it does not converge: {plan}")
+
+    def play(self, plan, random=None, limit=None):
+        """In any order that the plan allows."""
+        waiting, done = [step for step in plan.steps if not step.deferred], set()
+        while waiting and len(done) != limit:
+            ready = [step for step in waiting if done >= set(step._after)]
+            step = random.choice(ready) if random else ready[0]
+            had_quorum = self.has_quorum()
+            self._perform(step)
+            assert self.has_quorum() or not had_quorum, f"{step} cost the quorum"
+            waiting.remove(step)
+            done.add(step._key)
+
+    def _perform(self, step):
+        name, box = step.target, self.boxes.get(step.target)
+        if step.disruption is Disruption.REBOOT and name in self.alive:
+            assert step._alone
+            assert self.has_quorum(without=name) or (step.downtime and self.alive == self.members), f"{step} is unsafe"
+        match step.action:
+            case "create-vm":
+                assert box is None, "made twice"
+                self.boxes[name] = Box()
+            case "start-vm":
+                box.on = True
+            case "configure":
+                self._configure(name, box)
+            case "bootstrap":
+                assert not any(each.has_data for each in self.boxes.values()), "a second etcd"
+                self.bootstraps += 1
+                self.members, self.registered, self.inventory, box.has_data = {name}, set(), {}, True
+            case "join-etcd":
+                self.members.discard(name)  # as Talos does with a member of its own name
+                assert self.has_quorum() and self.alive == self.members, "etcd would refuse"
+                self.members.add(name)
+                box.has_data = True
+            case "record":
+                self._record()
+            case "await-ready":
+                assert self.has_quorum() and box.configured, f"{step} would wait for ever"
+                self.registered.add(name)
+            case "label":
+                self.labelled.add(name)
+            case "leave-etcd" | "remove-member":
+                assert self.has_quorum() and step._alone
+                self.members.remove(name)
+                if box and step.action == "leave-etcd":
+                    box.has_data = False
+            case "delete-node":
+                self.registered.discard(name)
+                self.labelled.discard(name)
+            case "destroy-vm" | "reset":
+                assert name not in self.members and name in step.loses
+                self.wipe(name) if step.action == "reset" else self.boxes.pop(name)
+            case "upgrade":
+                box.talos = self.cluster.talos.version
+            case "reconfigure":
+                box.drift = None
+            case "hand-over":
+                self.leader = min(self.alive - {name})
+            case "upgrade-api-server" | "upgrade-controllers" | "upgrade-kubelet":
+                box.kubernetes[step.action.removeprefix("upgrade-")] = wanted = self.cluster.kubernetes.version
+                assert step.action == "upgrade-api-server" or self._oldest_api() >= wanted, "newer than an API server"
+            case other:
+                assert other in ("drain", "await-api"), other
+
+    def _oldest_api(self):
+        versions = [self.boxes[name].kubernetes["api-server"] for name in self.alive]
+        return min(versions, default=self.cluster.kubernetes.version)
+
+    def _configure(self, name, box):
+        is_worker = name.startswith("worker")
+        assert self.up(name) and not box.configured
+        assert self.has_quorum() or not is_worker, "a worker before etcd"
+        box.configured, box.talos = True, self.cluster.talos.version
+        box.kubernetes = dict.fromkeys(["kubelet"] if is_worker else [s.name for s in STAGES], self._oldest_api())
+
+    def _record(self):
+        self.inventory = wanted_inventory(self.planning())
