@@ -7,12 +7,14 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 from cryptography import x509
 from google.protobuf.descriptor import MethodDescriptor
 from grpclib.client import Channel
 from grpclib.const import Cardinality, Handler, Status
 from grpclib.exceptions import GRPCError, StreamTerminatedError
+from grpclib.protocol import H2Protocol
 from grpclib.server import Server, Stream
 
 from trivet.lab.kubernetes.pki import CLIENT, KeyPair, client_context, self_signed, server_context
@@ -36,6 +38,8 @@ class Apid:
         self._in_maintenance = False
         self._calls = 0
         self._call_ended = Signal()
+        self._connections: WeakSet[H2Protocol] = WeakSet()
+        self._server = Server([self])
 
     def __mapping__(self) -> dict[str, Handler]:
         return {
@@ -60,10 +64,14 @@ class Apid:
                 await changed.wait()
         finally:
             await listener.stop_all()
+            await self._hang_up()
 
     async def _serve_maintenance(self, hosts: tuple[str, ...]) -> None:
         self._in_maintenance = True
-        await self._serve(server_context(self_signed("maintenance-service.talos.dev", hosts)))
+        try:
+            await self._serve(server_context(self_signed("maintenance-service.talos.dev", hosts)))
+        finally:
+            await self._hang_up()
 
     async def _serve_configured(self, authority: KeyPair, token: str, hosts: tuple[str, ...]) -> None:
         identity = await trust.certify(authority, token, hosts, self._machine.find_control_planes)
@@ -73,16 +81,27 @@ class Apid:
 
     async def _serve(self, tls: ssl.SSLContext) -> None:
         tls.set_alpn_protocols(["h2"])
-        server = Server([self])
-        await server.start(port=PORT, ssl=tls)
+        listener = await asyncio.get_running_loop().create_server(self._accept, port=PORT, ssl=tls)
         try:
             await forever()
         finally:
-            # The call that caused this must get its answer.
-            with suppress(TimeoutError):
-                async with asyncio.timeout(0.5):
-                    await self._call_ended.until(lambda: not self._calls)
-            server.close()
+            listener.close()
+
+    def _accept(self) -> H2Protocol:
+        # grpclib's own listener cancels the calls under way when it closes, and leaves their clients waiting.
+        connection = self._server._protocol_factory()
+        self._connections.add(connection)
+        return connection
+
+    async def _hang_up(self) -> None:
+        # The call that caused this must get its answer.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0.5):
+                await self._call_ended.until(lambda: not self._calls)
+        for each in list(self._connections):
+            # Until its handshake is done, it has no `connection`.
+            with suppress(AttributeError):
+                each.connection.close()
 
     async def _answer(self, rpc: MethodDescriptor, stream: Stream[Any, Any]) -> None:
         self._calls += 1

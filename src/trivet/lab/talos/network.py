@@ -42,6 +42,10 @@ class Network:
         host.write(Path("/etc/resolv.conf"), "".join(f"nameserver {each}\n" for each in plan.nameservers), 0o644)
         await self.tell_guest_agent()
 
+    async def go_down(self) -> None:
+        """The namespace outlives the machine while its sockets close, and would answer in the next boot's place."""
+        await host.ip([f"link set {nic.name} down" for nic in self._nics])
+
     async def tell_guest_agent(self) -> None:
         if self._has_guest_agent:
             report = {

@@ -120,6 +120,7 @@ def _begin(machine: Machine, stage: str, status: int, before: Step | None = None
             logger.error("%s failed: %r", stage, error)
             outcome = REBOOT_STATUS
         await machine.tasks.stop("apid")
+        await machine.network.go_down()
         machine.exit_status.set_result(outcome)
 
     if machine.sequence:
