@@ -15,7 +15,7 @@ from trivet.proxmox import tls
 
 _TOKEN = re.compile(r"(?P<id>(?P<user>[^\s!=]+@[\w.-]+)![\w.-]+)=[!-~]+", re.ASCII)
 _PASSING_STATUSES = {502, 503, 504, 595, 596, 599}
-_LOCKED = re.compile(r"can't lock file|got lock request timeout|is locked \(")
+_CONTENDED = re.compile(r"can't lock file|got lock request timeout|is locked \(|file change by other user")
 _READ_TRIES = 3
 
 
@@ -60,6 +60,14 @@ class Client:
                 continue
         return await self._send(await self._chosen_url(), "GET", path, parameters)
 
+    async def release(self) -> tuple[int, ...]:
+        return tuple(int(part) for part in re.findall(r"\d+", (await self.get("/version"))["version"])[:2])
+
+    async def running_tasks(self, host: str, kind: str) -> list[str]:
+        """What each works on. Proxmox counts a task as active until it has archived it."""
+        tasks = await self.get(f"/nodes/{host}/tasks", source="active", typefilter=kind)
+        return [str(task["id"]) for task in tasks if task.get("status", "RUNNING") == "RUNNING"]
+
     async def write(self, method: str, path: str, parameters: dict[str, object] | None = None) -> Any:
         """Sent once. After an UnreachableError it may still have happened: read before trying again."""
         return await self._send(await self._chosen_url(), method, path, parameters or {})
@@ -77,7 +85,7 @@ class Client:
             return str(status.get("exitstatus", "unknown"))
 
         outcome = await activity.wait_for(f"Proxmox's {kind} task on {host}", ended)
-        if _LOCKED.search(outcome):
+        if _CONTENDED.search(outcome):
             raise NotYetError(outcome)
         if outcome != "OK" and not outcome.startswith("WARNINGS"):
             raise ProxmoxError(f"Proxmox's {kind} task on {host} failed: {outcome}")
@@ -143,12 +151,14 @@ class Client:
                 f"Proxmox at {url} rejected the token {self.token_id}: its secret is wrong, or it expired or was "
                 f"removed. Check it with `pveum user token list {self.user}`."
             )
-        if status < 400:
+        if status < 400 or status == 404:
             return InputError(f"{url} is not a Proxmox API; its address usually ends in :8006")
         # Old versions put the cause only in the reason phrase, and a reverse proxy drops the phrase.
         causes = [str(body.get("message") or response.reason_phrase).strip()]
         causes += [f"{name}: {str(text).strip()}" for name, text in (body.get("errors") or {}).items()]
         message = f"Proxmox answered {status} to {request}: {' '.join(causes)}"
         if status in _PASSING_STATUSES:
+            if status < 595:  # from a reverse proxy whose host is down
+                self._url = None
             return HostSilentError(message) if status == 595 else UnreachableError(message)
-        return NotYetError(message) if _LOCKED.search(message) else ProxmoxError(message, status)
+        return NotYetError(message) if _CONTENDED.search(message) else ProxmoxError(message, status)

@@ -6,15 +6,16 @@ from dataclasses import dataclass, field
 
 from trivet.distribution import DiskImage
 from trivet.errors import InputError, UnreachableError
-from trivet.proxmox import preflight, tls
+from trivet.proxmox import preflight, rights, tls
 from trivet.proxmox.client import Client
 from trivet.proxmox.guest import Guest, Power
 from trivet.proxmox.mark import Mark
 from trivet.proxmox.preflight import Placement
+from trivet.proxmox.settings import VmChange, tunable
 from trivet.proxmox.site import Site
 from trivet.proxmox.survey import Survey, Surveyor
 from trivet.secrets.lookup import Secrets
-from trivet.spec import Cluster, HostProxmox, Node
+from trivet.spec import Addressing, Cluster, HostProxmox, Node
 from trivet.spec.problems import suggest
 
 
@@ -66,7 +67,10 @@ class Fleet:
         trust = tls.context_for(trusted.ca, trusted.fingerprints)
         client = Client(own.urls or shared.urls, secrets.value(own.token or shared.token).strip(), trust)
         subnets, vip = cluster.network.subnet if cluster.network else (), cluster.kubernetes.api.vip
-        surveyor = Surveyor(client, secrets.store.cluster_id, cluster.name, shared.pool, subnets, str(vip))
+        names = {node.name for node in cluster.nodes}
+        leasing = {node.name for node in cluster.nodes if node.addressing is Addressing.DHCP}
+        cluster_id = secrets.store.cluster_id
+        surveyor = Surveyor(client, cluster_id, cluster.name, shared.pool, subnets, str(vip), names, leasing)
         return Site(cluster, surveyor)
 
     async def aclose(self) -> None:
@@ -96,7 +100,7 @@ class Fleet:
         return FleetView(merged.online, guests, superseded, tuple(merged.namesakes), merged.building, tuple(silent))
 
     async def refresh(self, guest: Guest) -> Guest | None:
-        return await self.site(guest.host).surveyor.read(guest.host, guest.id, guest.mark)
+        return await self.site(guest.host).surveyor.follow(guest.host, guest.id, guest.mark)
 
     def host_for(self, node: Node, view: FleetView) -> str:
         if node.host is None and len(view.online) == 1:
@@ -118,20 +122,29 @@ class Fleet:
 
         `leaving` is a VM that is to be replaced, and so frees its id if it can be deleted.
         """
+        for node in nodes:
+            tunable(self._cluster, node, image_of(node), 1)  # refuses bad options
         wanted = {node.name: self._download_for(node, self.host_for(node, view), image_of(node)) for node in nodes}
         needed = await self._missing([each for each in dict.fromkeys(wanted.values()) if view.online[each.host]])
         found, freed = {}, leaving.id if leaving and leaving.power is not Power.UNKNOWN else None
         for node in nodes:
             if (own := wanted[node.name]) in needed:
                 found[node.name] = Vacancy(Placement(node, own.host, own.storage, bool(needed[own])), needed[own])
-        for site in self._sites:
-            if placements := [each.placement for each in found.values() if self.site(each.placement.host) is site]:
-                await preflight.require_ready(site.client, placements, site.surveyor.pool, freed)
+        await self._require_ready([preflight.demand_of_new(each.placement) for each in found.values()], freed)
         return found
+
+    async def require_ready_for(self, changes: Sequence[tuple[Guest, VmChange]]) -> None:
+        """Raises InputError if Proxmox would refuse a change, which would otherwise show only with the VM shut down."""
+        await self._require_ready([preflight.demand_of_change(guest, change) for guest, change in changes if change])
+
+    async def _require_ready(self, demands: Sequence[preflight.Demand], freed_id: int | None = None) -> None:
+        for site in self._sites:
+            if here := [demand for demand in demands if self.site(demand.host) is site]:
+                await preflight.require_ready(site.client, here, site.surveyor.pool, freed_id)
 
     async def require_rights_over(self, guests: Sequence[Guest]) -> None:
         for site in dict.fromkeys(self.site(guest.host) for guest in guests):
-            await preflight.require_rights(site.client, {"/vms": set(preflight.VM_RIGHTS)}, site.surveyor.pool)
+            await rights.require_rights(site.client, {"/vms": set(rights.VM_RIGHTS)}, site.surveyor.pool)
 
     def _download_for(self, node: Node, host: str, image: DiskImage) -> Download:
         assert self._cluster.proxmox

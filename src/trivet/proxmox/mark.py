@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
-_CLUSTER_ID = re.compile(r"\btrivet-(v\d+-[0-9a-f]+)\b")
-_CLUSTER_NAME = re.compile(r"\btrivet-cluster-([a-z0-9.-]+)")
-_NODE = re.compile(r"\btrivet-node-([a-z0-9.-]+)_(\d+)_(\d+)\b")
+_CLUSTER_ID = re.compile(r"trivet-(v\d+-[0-9a-f]+)")
+_CLUSTER_NAME = re.compile(r"trivet-cluster-([a-z0-9.-]+)")
+_NODE = re.compile(r"trivet-node-([a-z0-9.-]+)_(\d+)_(\d+)")
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,10 @@ class Mark:
 
 def read_mark(text: str, vm_id: int) -> Mark | None:
     """The mark in a VM's tags or description."""
-    cluster_id, cluster_name, node = (each.search(text.lower()) for each in (_CLUSTER_ID, _CLUSTER_NAME, _NODE))
+    words = re.split(r"[;\s]+", text.lower())[::-1]  # the description's prose, which holds names, comes first
+    cluster_id, cluster_name, node = (
+        next(filter(None, map(each.fullmatch, words)), None) for each in (_CLUSTER_ID, _CLUSTER_NAME, _NODE)
+    )
     if not (cluster_id and cluster_name and node) or int(node[2]) != vm_id:
         return None
     return Mark(cluster_id[1], cluster_name[1], node[1], vm_id, int(node[3]))

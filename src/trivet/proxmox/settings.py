@@ -16,9 +16,17 @@ SYSTEM_DISK = "scsi0"
 MIB, GIB = 2**20, 2**30
 
 _DEFAULTS = {"cores": "1", "sockets": "1", "memory": "512", "cpu": "kvm64", "onboot": "0", "agent": "0"}
-_DEFAULT_KEYS = {"memory": "current", "cpu": "cputype", "agent": "enabled", "vga": "type", "startup": "order"}
+_DEFAULT_KEYS = {
+    "machine": "type",
+    "memory": "current",
+    "cpu": "cputype",
+    "agent": "enabled",
+    "vga": "type",
+    "startup": "order",
+}
 _AT_ONCE = frozenset({"onboot", "tags", "description", "name", "protection", "startup"})
 _OURS = frozenset({"vmid", "name", "smbios1", "description", "pool", "start", SYSTEM_DISK, "ide2", "net0", "ipconfig0"})
+_ROOT_ONLY = frozenset({"affinity", "arch", "args", "hookscript", "hugepages", "lock"})
 
 
 def tunable(cluster: Cluster, node: Node, image: DiskImage, generation: int) -> dict[str, str]:
@@ -27,6 +35,10 @@ def tunable(cluster: Cluster, node: Node, image: DiskImage, generation: int) -> 
     assert vm
     if taken := sorted(_OURS & vm.options.keys()):
         raise InputError(f"{node.name}: vm.options cannot set {', '.join(taken)}, which trivet sets")
+    if closed := sorted(_ROOT_ONLY & vm.options.keys()):
+        raise InputError(
+            f"{node.name}: Proxmox lets no token set {', '.join(closed)}; use `qm set` in place of vm.options"
+        )
     settings = {
         "cores": str(vm.cores),
         "sockets": str(vm.sockets),
@@ -145,9 +157,7 @@ def compare(cluster: Cluster, node: Node, image: DiskImage, guest: Guest) -> VmC
 
 def _rewired(current: str, wanted: str) -> str:
     """The same card, on the wanted bridge and VLAN. Written without its MAC it would get a new one."""
-    if not mac_in(wanted):
-        return wanted
-    wiring = {key: value for key, value in properties(wanted).items() if key in ("bridge", "tag")}
+    wiring = {key: value for key, value in properties(wanted).items() if key not in ("", "model") and not mac_in(value)}
     kept = {key: value for key, value in properties(current).items() if key != "tag"}
     return ",".join(f"{key}={value}" for key, value in (kept | wiring).items())
 
@@ -156,6 +166,8 @@ def _satisfies(key: str, current: str, wanted: str) -> bool:
     have, want = (properties(each.strip().lower(), _DEFAULT_KEYS.get(key, "")) for each in (current, wanted))
     if key.startswith("net"):
         return have == want
+    if key.startswith("hostpci"):
+        have, want = ({"pcie": "0"} | each for each in (have, want))
     if "size" in have and ":" in have.get("", ""):  # a volume: writing it again would allocate another
         return True
     return want.items() <= have.items()

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from trivet.distribution import DiskImage
 from trivet.engine.activity import Activity, NotYetError
 from trivet.errors import RefusedError, TrivetError
-from trivet.proxmox import preflight, settings
+from trivet.proxmox import preflight, rights, settings
 from trivet.proxmox.client import ProxmoxError
 from trivet.proxmox.guest import Guest, Power
 from trivet.proxmox.mark import Mark
@@ -16,7 +16,6 @@ from trivet.proxmox.settings import VmChange
 from trivet.proxmox.survey import Surveyor
 from trivet.spec import Cluster, Node
 
-_CSI_OWNER = 9999  # destroying a VM with this id would take every CSI volume along
 _SHUTDOWN_SECONDS = 300
 
 
@@ -26,7 +25,7 @@ class Site:
         self.surveyor = surveyor
         self.client = surveyor.client
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._ids_spoken_for = {_CSI_OWNER, *(node.vm.id for node in cluster.nodes if node.vm and node.vm.id)}
+        self._ids_spoken_for = {preflight.CSI_OWNER, *(node.vm.id for node in cluster.nodes if node.vm and node.vm.id)}
 
     async def has_image(self, host: str, storage: str, image: DiskImage) -> bool:
         try:
@@ -40,17 +39,17 @@ class Site:
 
     async def download_image(self, host: str, storage: str, image: DiskImage, activity: Activity) -> None:
         async def downloaded() -> None:
-            if await self.client.get(f"/nodes/{host}/tasks", source="active", typefilter="download"):
-                raise NotYetError("another download is running there")
+            if image.file_name in await self.client.running_tasks(host, "download"):
+                raise NotYetError("it is being downloaded there")
             if await self.has_image(host, storage, image):
                 return
             await image.prepare()
             request: dict[str, object] = {"content": "import", "filename": image.file_name, "url": image.url}
             try:
                 await self._task("POST", f"/nodes/{host}/storage/{storage}/download-url", request, activity)
-            except ProxmoxError:
+            except ProxmoxError as error:
                 if not await self.has_image(host, storage, image):  # else another cluster's run was first
-                    raise
+                    raise ProxmoxError(f"{error}. Can {host} itself fetch {image.url}?", error.status) from None
 
         await activity.wait_for(f"{image.file_name} on {host}", downloaded)
 
@@ -66,7 +65,7 @@ class Site:
             if mark and not await preflight.is_free(self.client, mark.vm_id):
                 if guest := await self._outcome(host, mark):
                     return guest
-                if fixed_id:
+                if fixed_id and not await preflight.is_free(self.client, fixed_id):
                     raise TrivetError(f"the VM id {fixed_id} is taken by another guest; choose another `vm.id`")
                 mark = None
             if mark is None:
@@ -90,14 +89,16 @@ class Site:
         volume, pool = _volume(placement.image_storage, image), self.surveyor.pool
         request: dict[str, object] = dict(settings.creation(self._cluster, placement.node, image, volume, mark))
         # Tags are checked before the VM joins its pool. Without the right, the description marks it until then.
-        if not pool or "VM.Config.Options" in await preflight.held(self.client, "/vms"):
+        if not pool or "VM.Config.Options" in await rights.held(self.client, "/vms"):
             request["tags"] = ";".join(sorted(settings.tags_of(placement.node, mark)))
         return request | ({"pool": pool} if pool else {})
 
     async def _outcome(self, host: str, mark: Mark) -> Guest | None:
         """The VM with that id if it turns out ours, once nobody is creating it any more."""
-        tasks = await self.client.get(f"/nodes/{host}/tasks", source="active", typefilter="qmcreate")
-        if any(task["id"] == str(mark.vm_id) for task in tasks):
+        # The id is locked before the task is listed, and the lock is gone before the VM joins its pool.
+        entry = await self.surveyor.entry(mark.vm_id)
+        is_locked = (entry.get("node"), entry.get("lock")) == (host, "create")
+        if is_locked or str(mark.vm_id) in await self.client.running_tasks(host, "qmcreate"):
             raise NotYetError(f"VM {mark.vm_id} is still being created")
         return await self.surveyor.read(host, mark.vm_id, mark)
 
@@ -145,12 +146,16 @@ class Site:
 
     async def _switch(self, guest: Guest, to: Power, verb: str, options: dict[str, object], activity: Activity) -> None:
         async def switched() -> None:
+            now = await self._require(guest)
+            if now.power is to:
+                return
+            failure: TrivetError = NotYetError(f"it is still {now.power}")  # under HA, the task only files a request
+            try:
+                await self._task("POST", f"{now.path}/status/{verb}", options, activity)
+            except ProxmoxError as error:
+                failure = error
             if (await self._require(guest)).power is not to:
-                try:
-                    await self._task("POST", f"{guest.path}/status/{verb}", options, activity)
-                except ProxmoxError:
-                    if (await self._require(guest)).power is not to:
-                        raise
+                raise failure
 
         await activity.wait_for(f"VM {guest.id} to {verb}", switched)
 
@@ -158,19 +163,29 @@ class Site:
         async def gone() -> None:
             if await preflight.is_free(self.client, guest.id):
                 return
-            if now := await self.surveyor.read(guest.host, guest.id, guest.mark):
-                if now.config.get("protection") == "1":
-                    raise RefusedError(f"VM {guest.id} is protected; lift that with `qm set {guest.id} --protection 0`")
+            now = await self.surveyor.follow(guest.host, guest.id, guest.mark)
+            if now is None:
+                if (await self.surveyor.entry(guest.id)).get("lock") == "destroyed":
+                    raise NotYetError("it is being deleted")
+                return
+            if now.config.get("protection") == "1":
+                raise RefusedError(f"VM {guest.id} is protected; lift that with `qm set {guest.id} --protection 0`")
+            if now.power is not Power.STOPPED:
                 await self.stop(now, activity)
-                await self._task("DELETE", guest.path, {"purge": 1, "destroy-unreferenced-disks": 1}, activity)
+            try:
+                # Not destroy-unreferenced-disks: on a storage that two Proxmoxes mount, this id is also a stranger's.
+                await self._task("DELETE", now.path, {"purge": 1}, activity)
+            except ProxmoxError:
+                if not await preflight.is_free(self.client, guest.id):  # else an earlier try got through
+                    raise
 
         await activity.wait_for(f"VM {guest.id} to be gone", gone)
 
     async def _require(self, guest: Guest) -> Guest:
         """The mark is read again before every write, since an id can pass to another VM."""
-        now = await self.surveyor.read(guest.host, guest.id, guest.mark)
+        now = await self.surveyor.follow(guest.host, guest.id, guest.mark)
         if now is None:
-            raise TrivetError(f"VM {guest.id} has left {guest.host} since the plan was made; run this again")
+            raise TrivetError(f"VM {guest.id} is gone, or lost its mark, since the plan was made; run this again")
         return now
 
     async def _task(self, method: str, path: str, request: dict[str, object], activity: Activity) -> None:

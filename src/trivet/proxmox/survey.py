@@ -8,9 +8,9 @@ from typing import Any
 
 from trivet.errors import UnreachableError
 from trivet.proxmox.client import Client, ProxmoxError
-from trivet.proxmox.guest import Guest, Power
+from trivet.proxmox.guest import Guest, Power, properties
 from trivet.proxmox.mark import Mark, read_mark
-from trivet.proxmox.preflight import require_rights
+from trivet.proxmox.rights import agent_right, require_rights
 from trivet.spec import IPNetwork
 
 _HOST_SECONDS = 10  # a host that has just died still counts as online, and Proxmox would wait 30 s for it
@@ -35,6 +35,9 @@ class Surveyor:
     pool: str | None
     subnets: Collection[IPNetwork] = ()
     vip: str | None = None
+    node_names: Collection[str] = ()
+    leasing: Collection[str] = ()
+    """The nodes whose address only their guest agent knows."""
 
     async def survey(self) -> Survey:
         # Listings silently leave out what may not be seen, and a VM that seems absent would be made again.
@@ -43,22 +46,36 @@ class Surveyor:
         survey = Survey({host["node"]: host["status"] == "online" for host in hosts})
         if self.pool:  # before the listing, so that a creation that ends in between is in one of them
             await asyncio.gather(*(self._find_creations(host, survey) for host, up in survey.online.items() if up))
-        listing = [each for each in await self.client.get("/cluster/resources", type="vm") if each["type"] == "qemu"]
+        listing = await self._listing()
         survey.building |= {each["vmid"]: each["node"] for each in listing if each.get("lock") == "create"}
         for guest in await asyncio.gather(*(self._look_at(entry, survey) for entry in listing)):
             if guest:
                 survey.guests.append(guest)
         return survey
 
+    async def _listing(self) -> list[dict[str, Any]]:
+        return [each for each in await self.client.get("/cluster/resources", type="vm") if each["type"] == "qemu"]
+
+    async def entry(self, vm_id: int) -> dict[str, Any]:
+        """Its row in the list of all VMs, whose host, tags and lock are current. Empty where none is seen."""
+        return next((each for each in await self._listing() if each["vmid"] == vm_id), {})
+
+    async def follow(self, host: str, vm_id: int, mark: Mark | None) -> Guest | None:
+        """Like `read`, but also finds a VM that has migrated from `host`."""
+        if guest := await self.read(host, vm_id, mark):
+            return guest
+        now_on = (await self.entry(vm_id)).get("node", host)
+        return await self.read(now_on, vm_id, mark) if now_on != host else None
+
     async def _find_creations(self, host: str, survey: Survey) -> None:
         """A token that is limited to a pool does not see a VM until its creation ends."""
         try:
             async with asyncio.timeout(_HOST_SECONDS):
-                tasks = await self.client.get(f"/nodes/{host}/tasks", source="active", typefilter="qmcreate")
+                tasks = await self.client.running_tasks(host, "qmcreate")
         except (UnreachableError, TimeoutError):
             survey.online[host] = False
         else:
-            survey.building |= {int(task["id"]): host for task in tasks}
+            survey.building |= {int(vm_id): host for vm_id in tasks}
 
     async def _look_at(self, entry: dict[str, Any], survey: Survey) -> Guest | None:
         vm_id, host = entry["vmid"], entry["node"]
@@ -67,14 +84,16 @@ class Surveyor:
             if mark.cluster_name == self.cluster_name:
                 survey.namesakes.append(mark)
             return None
-        may_lack_tags = self.pool and entry.get("pool") == self.pool and vm_id not in survey.building
-        if not (mark or may_lack_tags):
+        # Without tags, which anyone may have removed, the description decides. A new VM is listed without a name.
+        is_likely = "name" not in entry or entry["name"] in self.node_names
+        is_in_pool = self.pool and entry.get("pool") == self.pool
+        if not mark and (vm_id in survey.building or not (is_likely or is_in_pool)):
             return None
         try:
             if not survey.online.get(host):
                 raise UnreachableError(host)
             async with asyncio.timeout(_HOST_SECONDS):
-                return await self.read(host, vm_id, mark)
+                return await (self.follow(host, vm_id, mark) if mark else self.read(host, vm_id))
         except (UnreachableError, TimeoutError):
             survey.online[host] = False
             return Guest(mark, host, Power.UNKNOWN) if mark else None
@@ -84,25 +103,28 @@ class Surveyor:
         path = f"/nodes/{host}/qemu/{vm_id}"
         try:
             config = {key: str(value) for key, value in (await self.client.get(f"{path}/config", current=1)).items()}
+            found = read_mark(config.get("tags", ""), vm_id) or read_mark(config.get("description", ""), vm_id)
+            if not found or found.cluster_id != self.cluster_id or (mark and found != mark):
+                return None
             status = await self.client.get(f"{path}/status/current")
         except ProxmoxError as error:
             # To a token that is limited to a pool, a VM that is gone is forbidden.
             if "does not exist" in str(error) or (error.status == 403 and self.pool):
                 return None
             raise
-        found = read_mark(config.get("tags", ""), vm_id) or read_mark(config.get("description", ""), vm_id)
-        if not found or found.cluster_id != self.cluster_id or (mark and found != mark):
-            return None
         guest = Guest(found, host, Power(status["status"]), config)
-        if guest.power is Power.RUNNING and not guest.static_address and "1" in config.get("agent", ""):
+        has_agent = properties(config.get("agent", ""), "enabled").get("enabled", "0") != "0"
+        if guest.power is Power.RUNNING and has_agent and not guest.static_address:
             return replace(guest, leased_address=await self._leased_address(guest))
         return guest
 
     async def _leased_address(self, guest: Guest) -> str | None:
         try:
             interfaces = (await self.client.get(f"{guest.path}/agent/network-get-interfaces"))["result"]
-        except ProxmoxError:  # the agent is not running yet
-            return None
+        except ProxmoxError as error:
+            if error.status == 403 and guest.mark.node in self.leasing:
+                await require_rights(self.client, {"/vms": {agent_right(await self.client.release())}}, self.pool)
+            return None  # the agent is not running yet
         addresses = [
             ipaddress.ip_address(address["ip-address"])
             for interface in interfaces
