@@ -160,3 +160,4 @@ async def test_a_vm_that_is_being_deleted_is_not_gone_yet(bench):
     bench.dc.fault = finish_at_the_third_look
     await owner.do("destroy", guest)
     assert not bench.dc.vms
+    bench.dc.exchanges.clear()  # Proxmox writes this lock, although its schema does not list it
