@@ -7,7 +7,7 @@ from typing import Any
 
 from trivet.errors import InputError, RefusedError
 from trivet.files import write_whole
-from trivet.secrets.certificates import to_base64
+from trivet.kube.kubeconfig import Login
 from trivet.secrets.lookup import Secrets
 from trivet.session import connect, distribution_of
 from trivet.spec import Cluster
@@ -16,20 +16,13 @@ from trivet.talos.distribution import Talos
 
 Document = dict[str, Any]
 
+_LISTS = ("clusters", "users", "contexts")
+
 
 async def kubeconfig(cluster: Cluster, context: str, lifetime: timedelta) -> Document:
     authority = distribution_of(cluster, await Secrets.open(cluster)).kubernetes_authority()
     admin = authority.mint_client("admin", "system:masters", lifetime)
-    user = {"client-certificate-data": to_base64(admin.certificate), "client-key-data": to_base64(admin.key)}
-    server = {"server": cluster.endpoint, "certificate-authority-data": to_base64(admin.ca)}
-    return {
-        "apiVersion": "v1",
-        "kind": "Config",
-        "clusters": [{"name": context, "cluster": server}],
-        "users": [{"name": f"admin@{context}", "user": user}],
-        "contexts": [{"name": context, "context": {"cluster": context, "user": f"admin@{context}"}}],
-        "current-context": context,
-    }
+    return Login.of(cluster.endpoint, admin).document(context, f"admin@{context}")
 
 
 async def talosconfig(cluster: Cluster, context: str, lifetime: timedelta) -> Document:
@@ -47,32 +40,54 @@ async def talosconfig(cluster: Cluster, context: str, lifetime: timedelta) -> Do
 
 
 def merge_kubeconfig(ours: Document) -> Path:
-    path = _first_of("KUBECONFIG", Path.home() / ".kube/config")
-    theirs = {"apiVersion": "v1", "kind": "Config", **_read(path)}
-    lists = {key: list(theirs.get(key) or []) for key in ("clusters", "users", "contexts")}
-    (own,) = ours["clusters"]
-    same_name = [each.get("cluster") or {} for each in lists["clusters"] if each.get("name") == own["name"]]
-    is_ours = any(
-        e.get("certificate-authority-data") == own["cluster"]["certificate-authority-data"] for e in same_name
-    )
-    for key, entries in lists.items():
-        (entry,) = ours[key]
-        old = next((each for each in entries if each.get("name") == entry["name"]), None)
-        if old and (not is_ours or (key == "contexts" and old["context"].get("cluster") != own["name"])):
-            raise _taken(path, entry["name"])
+    """Into the first file of KUBECONFIG, whose entries hide those of the same name in the others."""
+    path, *others = _named_by("KUBECONFIG", Path.home() / ".kube/config")
+    files = {each: _read_kubeconfig(each) for each in (path, *others)}
+    for place, config in files.items():
+        _refuse_clash(place, config, ours)
+    theirs = {"apiVersion": "v1", "kind": "Config", **files[path]}
+    for key in _LISTS:
+        (entry,), entries = ours[key], theirs[key]
+        old = _named(entries, entry["name"])
         if old and key == "contexts":
             entry = {**entry, "context": old["context"] | entry["context"]}  # keeps its namespace
         theirs[key] = [entry if each is old else each for each in entries] if old else [*entries, entry]
-    theirs["current-context"] = theirs.get("current-context") or ours["current-context"]
+    if not any(config.get("current-context") for config in files.values()):
+        theirs["current-context"] = ours["current-context"]
     write_whole(path, dump(theirs))
     return path
 
 
+def _refuse_clash(path: Path, theirs: Document, ours: Document) -> None:
+    (own,) = ours["clusters"]
+    authority = (_named(theirs["clusters"], own["name"]).get("cluster") or {}).get("certificate-authority-data")
+    for key in _LISTS:
+        if old := _named(theirs[key], ours[key][0]["name"]):
+            points_elsewhere = key == "contexts" and (old.get("context") or {}).get("cluster") != own["name"]
+            if points_elsewhere or authority != own["cluster"]["certificate-authority-data"]:
+                raise _taken(path, old["name"])
+
+
+def _named(entries: list[Document], name: str) -> Document:
+    return next((each for each in entries if each.get("name") == name), {})
+
+
+def _read_kubeconfig(path: Path) -> Document:
+    config = _read(path)
+    for key in _LISTS:
+        entries = config[key] = config.get(key) or []
+        if not isinstance(entries, list) or not all(isinstance(each, dict) for each in entries):
+            raise InputError(f"{path} is not a kubeconfig (see its `{key}`), so nothing was merged")
+    return config
+
+
 def merge_talosconfig(ours: Document) -> Path:
-    path = _first_of("TALOSCONFIG", Path.home() / ".talos/config")
+    path = Path(os.environ.get("TALOSCONFIG") or Path.home() / ".talos/config")
     theirs, name = _read(path), ours["context"]
     contexts = theirs.get("contexts") or {}
-    if name in contexts and contexts[name].get("ca") != ours["contexts"][name]["ca"]:
+    if not isinstance(contexts, dict):
+        raise InputError(f"{path} is not a talosconfig (see its `contexts`), so nothing was merged")
+    if name in contexts and (contexts[name] or {}).get("ca") != ours["contexts"][name]["ca"]:
         raise _taken(path, name)
     write_whole(
         path, dump(theirs | {"context": theirs.get("context") or name, "contexts": contexts | ours["contexts"]})
@@ -80,8 +95,8 @@ def merge_talosconfig(ours: Document) -> Path:
     return path
 
 
-def _first_of(variable: str, default: Path) -> Path:
-    return next((Path(each) for each in os.environ.get(variable, "").split(os.pathsep) if each), default)
+def _named_by(variable: str, default: Path) -> list[Path]:
+    return [Path(each) for each in os.environ.get(variable, "").split(os.pathsep) if each] or [default]
 
 
 def _read(path: Path) -> Document:

@@ -13,6 +13,8 @@ def write_whole(
 ) -> None:
     path = path.resolve()
     try:
+        if path.exists() and not path.is_file():
+            raise InputError(f"cannot write {path}: it is not an ordinary file")
         path.parent.mkdir(parents=True, exist_ok=True)
         descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
         try:
@@ -22,11 +24,31 @@ def write_whole(
                 file.flush()
                 if durable:
                     os.fsync(descriptor)
-            if not overwrite:
-                path.touch(mode, exist_ok=False)
-            Path(temporary).replace(path)
+            if overwrite:
+                Path(temporary).replace(path)
+            else:
+                _add(Path(temporary), path)
+            if durable:
+                _sync(path.parent)
         finally:
             with contextlib.suppress(FileNotFoundError):
                 Path(temporary).unlink()
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _add(temporary: Path, path: Path) -> None:
+    try:
+        path.hardlink_to(temporary)
+    except OSError:  # it exists, which `touch` reports too, or the file system has no hard links
+        path.touch(exist_ok=False)
+        temporary.replace(path)
+
+
+def _sync(folder: Path) -> None:
+    with contextlib.suppress(OSError):  # not every file system can
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -17,7 +17,16 @@ def show(text: str) -> None:
 
 
 def show_json(data: Any) -> None:
-    print(scrub(json.dumps(data, indent=2)), flush=True)
+    print(json.dumps(_scrubbed(data), indent=2), flush=True)
+
+
+def _scrubbed(data: Any) -> Any:
+    """String by string, so that a secret such as 123456 cannot break a number."""
+    if isinstance(data, dict):
+        return {key: _scrubbed(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [_scrubbed(each) for each in data]
+    return scrub(data) if isinstance(data, str) else data
 
 
 def say(text: str) -> None:

@@ -75,12 +75,14 @@ class Activity:
             if self.step.disruption in (Disruption.NONE, Disruption.DESTROY):
                 self.stop.check()
             try:
-                async with asyncio.timeout(left):
+                async with asyncio.timeout(left) as deadline:
                     return await probe()
             except (NotYetError, UnreachableError) as error:
                 seen = str(error)
             except TimeoutError:
-                break
+                if deadline.expired():
+                    break
+                seen = "no answer"
             await asyncio.sleep(pause_after(time.monotonic() - start))
         raise TrivetError(f"waited {limit:g} s for {what}; last seen: {seen}")
 

@@ -37,10 +37,12 @@ class Consent:
         self._given.update({step._key: step for step in plan.steps})
 
     def _covers(self, step: Step) -> bool:
-        if step.disruption is Disruption.NONE:
+        if step.disruption is Disruption.NONE and not step.downtime and not step.loses:
             return True
         shown = self._given.get(step._key)
         if shown is None or shown.disruption.rank < step.disruption.rank:
+            return False
+        if step.downtime > shown.downtime or not set(step.loses) <= set(shown.loses):
             return False
         # What gets destroyed is named in the reason, such as a disk by its serial number.
         return step.disruption is not Disruption.DESTROY or shown.reason == step.reason

@@ -38,7 +38,7 @@ class Run:
     timeout: float = DEFAULT_TIMEOUT
     timings: list[Timing] = field(default_factory=list)
     _given_up: set[str] = field(default_factory=set)
-    _tries: Counter[StepKey] = field(default_factory=Counter)
+    _tries: Counter[tuple[StepKey, Disruption]] = field(default_factory=Counter)
 
     async def converge(self, workflow: Workflow) -> Plan:
         """Returns the last plan, which has no steps."""
@@ -78,6 +78,7 @@ class Run:
         if not runnable:
             raise RefusedError("\n".join(["no step can run yet", *plan.notes]))
         for step in runnable:
-            self._tries[step._key] += 1
-            if self._tries[step._key] > (_TRIES if step.disruption.rank < Disruption.REBOOT.rank else 1):
+            key = step._key, step.disruption
+            self._tries[key] += 1
+            if self._tries[key] > (_TRIES if step.disruption.rank < Disruption.REBOOT.rank else 1):
                 raise TrivetError(f"{step.action} {step.target} was done, yet is needed again: {step.reason}")

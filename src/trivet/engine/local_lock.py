@@ -7,15 +7,19 @@ import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
-from trivet.errors import RefusedError
+from trivet.errors import RefusedError, TrivetError
 
 
 @contextlib.contextmanager
 def local_lock(name: str) -> Iterator[str]:
     """Yields a token that is the same for every holder of this lock, and for nobody else."""
     folder = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "trivet" / ".locks"
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / name).open("a+") as file:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        file = (folder / name).open("a+")
+    except OSError as error:
+        raise TrivetError(f"cannot keep a lock in {folder}: {error.strerror}; set XDG_STATE_HOME") from error
+    with file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

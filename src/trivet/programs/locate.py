@@ -45,19 +45,24 @@ async def locate(program: Program) -> Path:
 
 
 async def minor_of(program: Program, path: Path) -> Minor | None:
-    outcome = await run([path, *program.version_arguments], timeout=60)
-    match = re.search(r"(\d+)\.(\d+)\.\d+", outcome.text)
-    return (int(match[1]), int(match[2])) if match else None
+    return _minor_in((await run([path, *program.version_arguments], timeout=60)).text)
 
 
 async def _find(program: Program) -> Path | None:
-    on_path = shutil.which(program.name)
-    cached = [prefix / "bin" / program.name for prefix in conda.installed_prefixes(program.package)]
-    for path in [Path(on_path), *cached] if on_path else cached:
-        minor = await minor_of(program, path)
-        if minor and program.oldest <= minor <= program.newest:
-            return path
-    return None
+    def fits(minor: Minor | None) -> bool:
+        return minor is not None and program.oldest <= minor <= program.newest
+
+    if (on_path := shutil.which(program.name)) and fits(await minor_of(program, Path(on_path))):
+        return Path(on_path)
+    cached = {prefix: _minor_in(prefix.name) for prefix in conda.installed_prefixes(program.package)}
+    best = _minor_in(program.fetch[0])
+    fitting = sorted((prefix for prefix in cached if fits(cached[prefix])), key=lambda prefix: cached[prefix] != best)
+    return fitting[0] / "bin" / program.name if fitting else None
+
+
+def _minor_in(text: str) -> Minor | None:
+    match = re.search(r"(\d+)\.(\d+)", text)
+    return (int(match[1]), int(match[2])) if match else None
 
 
 async def _fetch(program: Program) -> Path:

@@ -22,6 +22,12 @@ def to_base64(text: str) -> str:
     return base64.b64encode(text.encode()).decode()
 
 
+def present(context: ssl.SSLContext, certificate: str, key: str) -> None:
+    """Gives `context` a client certificate without writing its key to a file."""
+    with memory_file(certificate) as certificate_file, memory_file(key) as key_file:
+        context.load_cert_chain(f"/dev/fd/{certificate_file}", f"/dev/fd/{key_file}")
+
+
 @dataclass(frozen=True, repr=False)
 class Credentials:
     """A client certificate, its key, and the CA that the server is checked against, as PEM."""
@@ -33,8 +39,7 @@ class Credentials:
     def ssl_context(self) -> ssl.SSLContext:
         context = ssl.create_default_context(cadata=self.ca)
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        with memory_file(self.certificate) as certificate, memory_file(self.key) as key:
-            context.load_cert_chain(f"/dev/fd/{certificate}", f"/dev/fd/{key}")
+        present(context, self.certificate, self.key)
         return context
 
 
@@ -42,6 +47,17 @@ class Credentials:
 class Authority:
     certificate: str
     key: str
+
+    @staticmethod
+    def throwaway() -> "Authority":
+        key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+        name = x509.Name([x509.NameAttribute(NameOID.ORGANIZATION_NAME, "throwaway")])
+        certificate = (
+            x509.CertificateBuilder(name, name, key.public_key(), 1, now - _BACKDATED, now + _BACKDATED)
+            .add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
+            .sign(key, hashes.SHA256())
+        )
+        return Authority(*_as_pem(certificate, key))
 
     @property
     def expires(self) -> datetime:
@@ -69,6 +85,11 @@ class Authority:
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH]), critical=False)
             .sign(signer, None if isinstance(signer, ed25519.Ed25519PrivateKey) else hashes.SHA256())
         )
-        pem = serialization.Encoding.PEM
-        key_pem = key.private_bytes(pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption())
-        return Credentials(self.certificate, certificate.public_bytes(pem).decode(), remember(key_pem.decode()))
+        certificate_pem, key_pem = _as_pem(certificate, key)
+        return Credentials(self.certificate, certificate_pem, remember(key_pem))
+
+
+def _as_pem(certificate: x509.Certificate, key: ec.EllipticCurvePrivateKey) -> tuple[str, str]:
+    pem = serialization.Encoding.PEM
+    key_pem = key.private_bytes(pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption())
+    return certificate.public_bytes(pem).decode(), key_pem.decode()

@@ -7,6 +7,7 @@ from typing import Any
 from trivet.errors import InputError, RefusedError
 from trivet.secrets import store
 from trivet.secrets.scrub import REDACTED, remember
+from trivet.secrets.sops import leaves
 from trivet.spec import Cluster, SecretRef
 
 _IN_TEXT = re.compile(r"\$\{secret:([A-Za-z0-9][A-Za-z0-9_.-]*)\}")
@@ -56,6 +57,10 @@ class Secrets:
         if isinstance(data, dict):
             return {key: self.fill(value) for key, value in data.items()}
         return [self.fill(each) for each in data] if isinstance(data, list | tuple) else data
+
+    def used_in(self, data: Any) -> list[str]:
+        """The values that `fill` puts in."""
+        return [self.value(SecretRef(secret=key)) for each in leaves(data) for key in _IN_TEXT.findall(str(each))]
 
     def _stored(self, key: str) -> str:
         assert self.store

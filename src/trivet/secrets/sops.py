@@ -7,17 +7,27 @@ from typing import Any
 
 from trivet.errors import InputError, TrivetError
 from trivet.programs.locate import SOPS, locate
-from trivet.programs.process import Outcome, run
+from trivet.programs.process import Argument, Outcome, run
 from trivet.secrets import age
 from trivet.spec.yamlio import parse_documents
 
-_OTHER_KEY_KINDS = ("kms", "gcp_kms", "azure_kv", "hc_vault", "pgp", "key_groups")
+_OTHER_KEY_KINDS = ("kms", "gcp_kms", "azure_kv", "hc_vault", "hckms", "pgp", "key_groups")
+# With one of these set, sops would also encrypt for a key that `secret recipients` does not show.
+_MORE_RECIPIENTS = (
+    "SOPS_PGP_FP",
+    "SOPS_KMS_ARN",
+    "SOPS_GCP_KMS_IDS",
+    "SOPS_AZURE_KEYVAULT_URLS",
+    "SOPS_VAULT_URIS",
+    "SOPS_HUAWEICLOUD_KMS_IDS",
+)
 _NO_KEY_FITS = 128
 
 
 async def _sops(*arguments: str, stdin: str) -> Outcome:
     # A .sops.yaml in any parent folder would otherwise decide what stays in plain text, and for whom it is encrypted.
-    return await run([await locate(SOPS), "--config", "/dev/null", *arguments, "/dev/stdin"], stdin=stdin, timeout=120)
+    command: list[Argument] = [await locate(SOPS), "--config", "/dev/null", *arguments, "/dev/stdin"]
+    return await run(command, stdin=stdin, timeout=120, env=dict.fromkeys(_MORE_RECIPIENTS, ""))
 
 
 async def encrypt(data: dict[str, Any], recipients: Sequence[str]) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 
 from trivet.errors import InputError
 from trivet.secrets.certificates import Authority, to_base64
+from trivet.secrets.scrub import REDACTED
 from trivet.secrets.store import Store
 from trivet.spec.yamlio import parse_documents
 from trivet.talos.talosctl import Talosctl
@@ -32,6 +33,21 @@ class Bundle:
         if "talos" not in store.data:
             raise InputError(f"the secrets of {store.cluster_name} were not made for a Talos cluster")
         return Bundle(store.data["talos"])
+
+    @staticmethod
+    def throwaway() -> "Bundle":
+        """For configs that are then redacted. Left to itself, talosctl spends a second on an RSA key."""
+        authority = Authority.throwaway()
+        pair = {"crt": to_base64(authority.certificate), "key": to_base64(authority.key)}
+        certs = dict.fromkeys(("etcd", "k8s", "k8saggregator", "os"), pair)
+        return Bundle(
+            {
+                "cluster": {"id": REDACTED, "secret": REDACTED},
+                "secrets": {"bootstraptoken": REDACTED, "secretboxencryptionsecret": REDACTED},
+                "trustdinfo": {"token": REDACTED},
+                "certs": certs | {"k8sserviceaccount": {"key": pair["key"]}},
+            }
+        )
 
     def authority(self, name: str) -> Authority:
         """One of os, k8s, k8saggregator and etcd."""

@@ -1,6 +1,5 @@
 """A machine config as data: its documents, and what is read from them."""
 
-import copy
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -27,6 +26,14 @@ def version_in(image: str | None) -> Version | None:
     return Version.parse(match[1]) if match else None
 
 
+def _copied(tree: Any, replacements: Mapping[str, str]) -> Any:
+    if isinstance(tree, dict):
+        return {key: _copied(value, replacements) for key, value in tree.items()}
+    if isinstance(tree, list):
+        return [_copied(each, replacements) for each in tree]
+    return replacements.get(tree, tree) if isinstance(tree, str) else tree
+
+
 @dataclass(frozen=True, repr=False)
 class Config:
     documents: list[Document]
@@ -34,6 +41,10 @@ class Config:
     @staticmethod
     def parse(text: str) -> "Config":
         return Config(parse_documents(text, "the machine config"))
+
+    def copy(self, replacements: Mapping[str, str] | None = None) -> "Config":
+        """`replacements` swaps whole strings."""
+        return Config(_copied(self.documents, replacements or {}))
 
     @property
     def text(self) -> str:
@@ -68,7 +79,7 @@ class Config:
         return {name: version for name, version in found.items() if version}
 
     def with_versions(self, versions: Mapping[str, Version]) -> "Config":
-        changed = Config(copy.deepcopy(self.documents))
+        changed = self.copy()
         for name, own in self.versions.items():
             if versions.get(name, own) != own:
                 section = changed.at(*COMPONENTS[name])

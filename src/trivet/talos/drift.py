@@ -39,7 +39,9 @@ _FIXED = _paths(
     "aescbcEncryptionSecret network.podSubnets network.serviceSubnets network.dnsDomain",
 ) + _paths("machine", "token ca")
 _NETWORK_ADDONS = _paths("cluster", "network.cni.name proxy.disabled")
+_DEFAULTS = {None, False, "flannel"}
 _ENDPOINT = ("cluster", "controlPlane", "endpoint")
+_API_SERVER = _paths("cluster", "apiServer acceptedCAs controlPlane.localAPIServerPort")
 _NETWORK_KINDS = ("Link", "Bond", "Bridge", "VLAN", "DHCP", "Layer2VIP", "Network", "Ethernet", "Wireguard")
 
 
@@ -64,7 +66,7 @@ def compare(node: Node, live: Live, wanted: Config) -> Difference:
     objections = [
         f"{node.name}: {'.'.join(path)} differs from the running node's, and cannot change in a cluster that exists"
         for path in changed
-        if _under(path, _FIXED) or _under(path, _NETWORK_ADDONS)
+        if _under(path, _FIXED) or (path in _NETWORK_ADDONS and not {old.get(path), new.get(path)} <= _DEFAULTS)
     ]
     return Difference(
         upgrade=_upgrade(live, image),
@@ -83,7 +85,7 @@ def disagreement(name: str, live: Config, wanted: Config) -> list[str]:
         f"{name} runs with {'.'.join(path)}: {old.get(path, 'unset')}, but the file gives {new.get(path, 'none')}; "
         "make the file agree, or a new control plane would impose its own on the cluster"
         for path in differing
-        if {old.get(path), new.get(path)} - {None, False, "flannel"}
+        if not (path in _NETWORK_ADDONS and {old.get(path), new.get(path)} <= _DEFAULTS)
     ]
 
 
@@ -99,14 +101,14 @@ def _reconfigure(changed: list[diff.Path], details: list[str]) -> Change:
         path
         for path in changed
         # Talos accepts new etcd settings at once, but etcd reads them only when it starts.
-        if path[:2] == ("cluster", "etcd") or (path[0] == "machine" and not _under(path, _WITHOUT_REBOOT))
+        if path[:2] == ("cluster", "etcd") or (path[0] in ("machine", "persist") and not _under(path, _WITHOUT_REBOOT))
     ]
     if rebooting:
         return Change(f"{'.'.join(rebooting[0][:3])} takes a reboot", Disruption.REBOOT, tuple(details))
     if all(_under(path, _QUIET) for path in changed):
         return Change("its config differs from the file", Disruption.NONE, tuple(details))
     cuts_network = any(path[:2] == ("machine", "network") or path[0].startswith(_NETWORK_KINDS) for path in changed)
-    restarts_api = any(path[:2] == ("cluster", "apiServer") for path in changed)
+    restarts_api = any(_under(path, _API_SERVER) for path in changed)
     return Change("its config differs from the file", Disruption.RESTART, tuple(details), restarts_api, cuts_network)
 
 

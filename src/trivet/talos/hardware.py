@@ -54,7 +54,7 @@ class Hardware:
             matches = [disk for disk in self.disks if _selects(selector, disk)]
         else:
             wanted = install.get("disk", "")
-            matches = [disk for disk in self.disks if wanted in (disk["dev_path"], *disk.get("symlinks", ()))]
+            matches = [disk for disk in self.disks if wanted in (disk["dev_path"], *(disk.get("symlinks") or ()))]
         if len(matches) != 1:
             found = f"{len(matches)} disks" if matches else "no disk"
             shown = "; ".join(describe(disk) for disk in matches or self.disks if disk.get("transport") or matches)
@@ -67,7 +67,7 @@ class Hardware:
             for link_name, link in self.links.items()
             if mac in (None, _mac_of(link))
             and name in (None, link_name, *(link.get("altNames") or ()))
-            and driver in (None, link.get("driver"))
+            and (driver is None or _glob(driver, link.get("driver")))
         ]
         if len(matches) != 1:
             wanted = mac or name or driver
@@ -87,10 +87,14 @@ def _mac_of(link: Mapping[str, Any]) -> str:
     return str(link.get("permanentAddr") or link.get("hardwareAddr", "")).lower()
 
 
+def _glob(pattern: str, text: str | None) -> bool:
+    return bool(re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), text or ""))
+
+
 def _selects(selector: Mapping[str, Any], disk: Disk) -> bool:
     def holds(key: str, wanted: str) -> bool:
         if key in _GLOBBED:
-            return bool(re.fullmatch(".*".join(map(re.escape, wanted.split("*"))), disk.get(_GLOBBED[key], "")))
+            return _glob(wanted, disk.get(_GLOBBED[key]))
         if key == "type" and wanted in _TYPES:
             return _TYPES[wanted](disk)
         if key == "size" and (size := _SIZE.fullmatch(wanted)):

@@ -1,22 +1,29 @@
 """Each node's final machine config: talosctl's, then ours, then the user's patches."""
 
 import asyncio
+import hashlib
 import json
 import re
 from collections.abc import Awaitable, Callable, Hashable
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
 
 from trivet.errors import InputError
 from trivet.programs.locate import Program, talosctl_for
-from trivet.programs.process import Argument, Hidden
+from trivet.programs.process import Hidden
 from trivet.secrets.lookup import Secrets
-from trivet.secrets.scrub import REDACTED
-from trivet.spec import Cluster, Node, Patch, Release
+from trivet.secrets.scrub import REDACTED, scrub_words
+from trivet.secrets.sops import leaves
+from trivet.spec import Cluster, Node, Release
 from trivet.spec.yamlio import dump
 from trivet.talos.bundle import Bundle
 from trivet.talos.config import Config
 from trivet.talos.settings import node_config
 from trivet.talos.talosctl import Talosctl, TalosError
+from trivet.talos.template import Template
+
+T = TypeVar("T")
 
 _NEWEST_CONTRACT = (1, 13)
 _GENERATED_SECRETS = frozenset({"crt", "key", "token", "id", "secret"})
@@ -30,6 +37,23 @@ def program_for(cluster: Cluster) -> Program:
     return talosctl_for(cluster.talos.version.release, contract)
 
 
+@dataclass(frozen=True, repr=False)
+class _Filled:
+    """A patch as talosctl gets it."""
+
+    origin: str
+    text: str
+    strings: frozenset[str]
+    secrets: tuple[str, ...]
+
+
+@dataclass(frozen=True, repr=False)
+class _Rendered:
+    config: Config
+    group: Hashable
+    """The same for nodes that differ only in their own names, addresses and the like."""
+
+
 class Renderer:
     """Remembers what it made. With redacted secrets its output is the same on every run."""
 
@@ -37,41 +61,63 @@ class Renderer:
         self._cluster = cluster
         self._secrets = secrets
         self._talosctl = talosctl
-        self._made: dict[Hashable, asyncio.Future[Config]] = {}
+        self._made: dict[Hashable, asyncio.Future[Any]] = {}
+        self._filled: dict[int, _Filled] = {}
 
     async def config(self, node: Node, mac: str | None = None) -> Config:
         """`mac` is that of the VM that exists, where there is one."""
-        return await self._once((node.name, mac), lambda: self._render(node, mac))
+        return (await self._rendered(node, mac)).config
 
     async def validated(self) -> dict[str, Config]:
-        """Every managed node's config. Of nodes that differ only in name and address, talosctl checks the first."""
+        """Every managed node's config. Of each group of like nodes, talosctl checks the first."""
         nodes = [node for node in self._cluster.nodes if node.manage]
-        configs = dict(zip((n.name for n in nodes), await _all([self.config(n) for n in nodes]), strict=True))
-        kinds = {_kind_of(node): node for node in reversed(nodes)}
-        await _all([self._validate(node, configs[node.name]) for node in reversed(kinds.values())])
-        return configs
+        rendered: list[_Rendered] = await _all([self._rendered(node, None) for node in nodes])
+        firsts: dict[Hashable, tuple[Node, Config]] = {}
+        for node, each in zip(nodes, rendered, strict=True):
+            firsts.setdefault(each.group, (node, each.config))
+        await _all([self._once(("valid", key), partial(self._validate, *first)) for key, first in firsts.items()])
+        return {node.name: each.config for node, each in zip(nodes, rendered, strict=True)}
 
-    async def _once(self, key: Hashable, make: Callable[[], Awaitable[Config]]) -> Config:
+    async def _once(self, key: Hashable, make: Callable[[], Awaitable[T]]) -> T:
         if key not in self._made:
             self._made[key] = asyncio.ensure_future(make())
-        return await asyncio.shield(self._made[key])
+        made: T = await asyncio.shield(self._made[key])
+        return made
 
-    async def _render(self, node: Node, mac: str | None) -> Config:
+    async def _rendered(self, node: Node, mac: str | None) -> _Rendered:
+        return await self._once(("node", node.name, mac), lambda: self._render(node, mac))
+
+    async def _render(self, node: Node, mac: str | None) -> _Rendered:
         assert node.talos
         base = node.is_voter, node.talos.contract
         config = node_config(await self._once(base, lambda: self._generate(*base)), self._cluster, node, mac)
+        patches = self._patches_of(node)
+        template = Template.of(config, frozenset().union(*(patch.strings for patch in patches)))
+        if patches:
+            try:
+                config = template.filled(await self._patched(template.config, patches))
+            except TalosError as error:
+                origin = await self._first_bad(template.config, patches)
+                raise InputError(f"{origin}: for {node.name}, {_cause(error, patches)}") from None
+        return _Rendered(config, (node.talos.platform, _group(template.config, patches)))
+
+    def _patches_of(self, node: Node) -> list[_Filled]:
+        assert node.talos
         patches = [patch for patch in node.talos.patches if patch.documents]
-        try:
-            return await self._patched(config, patches)
-        except TalosError as error:
-            raise InputError(f"{await self._first_bad(config, patches)}: for {node.name}, {_cause(error)}") from None
+        for patch in patches:
+            if id(patch) not in self._filled:
+                documents = self._secrets.fill(patch.documents)
+                strings = frozenset(str(each) for each in leaves(documents))
+                secrets = tuple(self._secrets.used_in(patch.documents))
+                self._filled[id(patch)] = _Filled(patch.origin, dump(*documents), strings, secrets)
+        return [self._filled[id(patch)] for patch in patches]
 
     async def _generate(self, is_voter: bool, contract: Release) -> Config:
         cluster, store = self._cluster, self._secrets.store
         assert cluster.kubernetes
-        bundle: list[Argument] = ["--with-secrets", Hidden(json.dumps(Bundle.stored_in(store).data))] if store else []
+        bundle = Bundle.stored_in(store) if store else Bundle.throwaway()
         text = await self._talosctl.offline(
-            *("gen", "config", cluster.name, cluster.endpoint, *bundle),
+            *("gen", "config", cluster.name, cluster.endpoint, "--with-secrets", Hidden(json.dumps(bundle.data))),
             *("--talos-version", "v{}.{}".format(*contract), "--kubernetes-version", cluster.kubernetes.version.bare),
             *("--output-types", "controlplane" if is_voter else "worker", "--output", "-"),
             *("--with-docs=false", "--with-examples=false"),
@@ -79,15 +125,14 @@ class Renderer:
         config = Config.parse(text)
         return config if store else Config([_redacted(each) for each in config.documents])
 
-    async def _patched(self, config: Config, patches: list[Patch]) -> Config:
-        if not patches:
-            return config
-        arguments: list[Argument] = []
-        for patch in patches:
-            arguments += ["--patch", Hidden(dump(*self._secrets.fill(patch.documents)), prefix="@")]
-        return Config.parse(await self._talosctl.offline("machineconfig", "patch", Hidden(config.text), *arguments))
+    async def _patched(self, config: Config, patches: list[_Filled]) -> Config:
+        async def patch() -> Config:
+            arguments = [word for each in patches for word in ("--patch", Hidden(each.text, prefix="@"))]
+            return Config.parse(await self._talosctl.offline("machineconfig", "patch", Hidden(config.text), *arguments))
 
-    async def _first_bad(self, config: Config, patches: list[Patch]) -> str:
+        return await self._once(("patched", _group(config, patches)), patch)
+
+    async def _first_bad(self, config: Config, patches: list[_Filled]) -> str:
         for count, patch in enumerate(patches[:-1], 1):
             try:
                 await self._patched(config, patches[:count])
@@ -97,13 +142,16 @@ class Renderer:
 
     async def _validate(self, node: Node, config: Config) -> None:
         assert node.talos
+        patches = self._patches_of(node)
+        if not self._secrets.store and any(patch.secrets for patch in patches):
+            return  # Talos would refuse REDACTED where it expects, say, a WireGuard key
         mode = "metal" if node.talos.platform == "metal" else "cloud"
         try:
             await self._talosctl.offline("validate", "--mode", mode, "--config", Hidden(config.text))
         except TalosError as error:
-            origins = ", ".join(patch.origin for patch in node.talos.patches)
+            origins = ", ".join(patch.origin for patch in patches)
             hint = f" (its patches: {origins})" if origins else ""
-            raise InputError(f"Talos refuses the config of {node.name}{hint}: {_cause(error)}") from None
+            raise InputError(f"Talos refuses the config of {node.name}{hint}: {_cause(error, patches)}") from None
 
 
 async def _all(work: list[Awaitable[Any]]) -> list[Any]:
@@ -115,12 +163,13 @@ async def _all(work: list[Awaitable[Any]]) -> list[Any]:
     return results
 
 
-def _kind_of(node: Node) -> str:
-    return repr((node.role, node.addressing, node.talos, node.labels, node.annotations, node.taints, node.install_disk))
+def _group(config: Config, patches: list[_Filled]) -> Hashable:
+    return hashlib.sha256(json.dumps(config.documents).encode()).digest(), tuple(patch.text for patch in patches)
 
 
-def _cause(error: TalosError) -> str:
-    return re.sub(r"\d+ errors? occurred: \* |/dev/fd/\d+:? ?", "", str(error))
+def _cause(error: TalosError, patches: list[_Filled]) -> str:
+    message = re.sub(r"\d+ errors? occurred: \* |/dev/fd/\d+:? ?", "", str(error))
+    return scrub_words(message, [secret for patch in patches for secret in patch.secrets])
 
 
 def _redacted(tree: Any) -> Any:

@@ -1,6 +1,5 @@
 """What the cluster file adds to the config that talosctl generates, before the user's patches."""
 
-import copy
 import re
 from typing import Any
 from urllib.parse import urlsplit
@@ -20,7 +19,7 @@ _WITNESS_ELECTION_TIMEOUT = "2500"
 
 
 def node_config(generated: Config, cluster: Cluster, node: Node, mac: str | None) -> Config:
-    config = Config(copy.deepcopy(generated.documents))
+    config = generated.copy()
     _set_cluster_wide(config.main, cluster, node.is_voter)
     _set_machine(config.main, cluster, node)
     _set_scheduling(config.main, cluster, node)
