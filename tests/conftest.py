@@ -1,0 +1,56 @@
+"""Keeps every test away from the user's own keys, configs and state. The cache of programs stays shared."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from trivet.cli import main
+from trivet.secrets import scrub
+
+ROOT = Path(__file__).parents[1]
+STORED = ROOT / "tests/secrets/format-1"
+PLACES = ("SOPS_AGE_KEY_FILE", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "KUBECONFIG", "TALOSCONFIG")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_home(tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in PLACES:
+            patch.setenv(name, str(home / name.lower()))
+        for name in ("SOPS_AGE_KEY", "SOPS_AGE_KEY_CMD", "TRIVET_FILE", "PROXMOX_TOKEN"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """The current folder, holding minimal.yaml as cluster.yaml, with the stored secrets and their key."""
+    shutil.copy(ROOT / "examples/minimal.yaml", tmp_path / "cluster.yaml")
+    shutil.copy(STORED / "test-data.secrets.sops.yaml", tmp_path / "home.secrets.sops.yaml")
+    for name in PLACES:
+        monkeypatch.setenv(name, str(tmp_path / name.lower()))
+    shutil.copy(STORED / "test-data-age-key.txt", tmp_path / "sops_age_key_file")
+    monkeypatch.setattr(scrub, "_known", set())
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def cli(project, monkeypatch, capsys):
+    """Runs the command line in this process, checks its exit status, and returns all that it printed."""
+
+    def run(*arguments, status=0, stdin=""):
+        (project / "stdin").write_bytes(stdin.encode())
+        with (project / "stdin").open() as stream, monkeypatch.context() as patch, pytest.raises(SystemExit) as ended:
+            patch.setattr(sys, "argv", ["trivet", *arguments])
+            patch.setattr(sys, "stdin", stream)
+            main()
+        (project / "stdin").unlink()
+        printed = "".join(capsys.readouterr())
+        assert ended.value.code == status, printed
+        return printed
+
+    return run
