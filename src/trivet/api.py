@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from trivet import operations
 from trivet.cluster.intent import Options
-from trivet.cluster.workflows import Apply, Destroy, Reboot, Replace
+from trivet.cluster.workflows import Destroy, Reboot, Replace, applying
 from trivet.engine.activity import DEFAULT_TIMEOUT, Progress
 from trivet.engine.consent import Consent
 from trivet.engine.converge import Run
 from trivet.engine.plan import Plan, Step
-from trivet.session import refuse_unbuilt
+from trivet.session import features, refuse_unbuilt
 from trivet.spec import Cluster
 
 Confirm = bool | Callable[[Plan], bool]
@@ -47,7 +47,7 @@ def apply(
     refuse_unbuilt(cluster)
     options = Options(new_cluster, _names(fenced), _names(allow_destroy))
     run = _run(yes, options, allow_downtime, timeout, _progress)
-    work = operations.carry_out(cluster, run, lambda s, holder: Apply(s.observer, options, holder, s.features()))
+    work = operations.carry_out(cluster, run, lambda s, holder: applying(s, options, holder, features(s)))
     return _result(run, asyncio.run(work))
 
 
@@ -63,7 +63,7 @@ def destroy(
     """Deletes the cluster's VMs and wipes its other machines. `allow_destroy` must hold the cluster's name."""
     options = Options(fenced=_names(fenced), allow_destroy=_names(allow_destroy))
     run = _run(yes, options, False, timeout, _progress)
-    work = operations.carry_out(cluster, run, lambda s, holder: Destroy(s.observer, options, holder))
+    work = operations.carry_out(cluster, run, lambda s, holder: Destroy(s, options, holder))
     return _result(run, asyncio.run(work))
 
 
@@ -71,7 +71,7 @@ def reboot(
     cluster: Cluster, name: str, yes: Confirm, allow_downtime: bool, timeout: float, progress: Progress
 ) -> Result:
     run = _run(yes, Options(), allow_downtime, timeout, progress)
-    work = operations.carry_out(cluster, run, lambda s, holder: Reboot(s.observer, Options(), holder, name))
+    work = operations.carry_out(cluster, run, lambda s, holder: Reboot(s, Options(), holder, name))
     return _result(run, asyncio.run(work))
 
 
@@ -89,7 +89,7 @@ def replace(
     refuse_unbuilt(cluster)
     options = Options(fenced=_names([name] if fenced else []), allow_destroy=_names(allow_destroy))
     run = _run(yes, options, allow_downtime, timeout, progress)
-    work = operations.carry_out(cluster, run, lambda s, holder: Replace(s.observer, options, holder, name))
+    work = operations.carry_out(cluster, run, lambda s, holder: Replace(s, options, holder, name))
     return _result(run, asyncio.run(work))
 
 

@@ -8,21 +8,22 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 
+from trivet.cluster.feature import Session
 from trivet.cluster.intent import Options
-from trivet.cluster.workflows import Apply
+from trivet.cluster.workflows import applying
 from trivet.engine.activity import StoppedError
 from trivet.engine.converge import Run, Workflow
 from trivet.engine.local_lock import local_lock
 from trivet.engine.plan import Plan
 from trivet.errors import TrivetError
-from trivet.session import Session, connect, refuse_unbuilt
+from trivet.session import connect, features, refuse_unbuilt
 from trivet.spec import Cluster
 
 
 async def plan(cluster: Cluster, options: Options) -> Plan:
     refuse_unbuilt(cluster)
     async with connect(cluster) as session:
-        return await Apply(session.observer, options, "", session.features()).plan()
+        return await applying(session, options, "", features(session)).plan()
 
 
 async def carry_out(cluster: Cluster, run: Run, workflow_for: Callable[[Session, str], Workflow]) -> Plan:

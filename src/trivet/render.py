@@ -4,6 +4,7 @@ from pathlib import Path
 
 from trivet.files import write_whole
 from trivet.secrets.lookup import Secrets
+from trivet.session import PARTS
 from trivet.spec import Cluster
 from trivet.talos.render import Renderer, program_for
 from trivet.talos.talosctl import Talosctl
@@ -15,6 +16,8 @@ async def rendered(cluster: Cluster, secrets: Secrets) -> dict[str, str]:
     if cluster.talos:
         configs = await Renderer(cluster, secrets, Talosctl(program_for(cluster))).validated()
         files |= {f"talos/{name}.yaml": config.text for name, config in configs.items()}
+    for part in PARTS:
+        files |= await part.rendered(cluster, secrets)
     return files
 
 

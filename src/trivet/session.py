@@ -1,73 +1,74 @@
-"""Opens the connections that a command needs to one cluster, and closes them."""
+"""Puts the parts together: opens the connections that a command needs to one cluster, and closes them."""
 
 import contextlib
+import json
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
 from datetime import timedelta
 
-from trivet.cluster.intent import Feature
+from trivet.addons import part as addons
+from trivet.cluster.feature import Feature, Session
 from trivet.cluster.observe import Observer
 from trivet.distribution import Distribution
+from trivet.dns import part as dns
 from trivet.errors import InputError
+from trivet.etcd import part as etcd
 from trivet.kube.client import Kube
+from trivet.kube.kubeconfig import Login, read_login
 from trivet.proxmox.fleet import Fleet
+from trivet.records import part as records
 from trivet.secrets.lookup import Secrets
 from trivet.spec import Cluster
 from trivet.talos.distribution import Talos
+
+PARTS = (addons, etcd, dns, records)
+"""In the order in which they plan, within each phase."""
 
 _RUN_LIFETIME = timedelta(hours=24)
 
 
 def unbuilt(cluster: Cluster) -> list[str]:
     """The keys that the file may hold, but that this version cannot act on."""
-    proxmox, kubernetes, talos = cluster.proxmox, cluster.kubernetes, cluster.talos
-    present = {
-        "k0s": cluster.k0s,
-        "existing": cluster.existing,
-        "ssh": cluster.ssh,
-        "loadBalancer": cluster.load_balancer,
-        "cilium": cluster.cilium,
-        "addons": cluster.addons,
-        "dns": cluster.dns,
-        "records": cluster.records,
-        "maintenance": cluster.maintenance,
-        "monitoring": cluster.monitoring,
-        "kubernetes.oidc": kubernetes and kubernetes.oidc,
-        "talos.kubeletServingCerts": talos and talos.kubelet_serving_certs,
-        "proxmox.cloudController": proxmox and proxmox.cloud_controller,
-        "proxmox.csi": proxmox and proxmox.csi,
-    }
-    return [key for key, value in present.items() if value]
+    present = {"k0s": cluster.k0s, "ssh": cluster.ssh, "loadBalancer": cluster.load_balancer}
+    return [key for key, value in present.items() if value] + [key for part in PARTS for key in part.unbuilt(cluster)]
 
 
 def refuse_unbuilt(cluster: Cluster) -> None:
     if keys := unbuilt(cluster):
-        raise InputError(
-            f"this version of trivet cannot apply {', '.join(keys)} yet; take that out of {cluster.path.name}"
-        )
+        raise InputError(f"this version of trivet cannot apply {', '.join(keys)} yet ({cluster.path.name})")
+
+
+def features(session: Session) -> list[Feature]:
+    return [feature for part in PARTS for feature in part.features(session)]
 
 
 def distribution_of(cluster: Cluster, secrets: Secrets) -> Distribution:
+    if cluster.existing:
+        raise InputError(f"{cluster.name} is an `existing` cluster: its machines and its CAs are not trivet's")
     if not cluster.talos:
         refuse_unbuilt(cluster)
     return Talos(cluster, secrets)
 
 
-@dataclass(frozen=True)
-class Session:
-    cluster: Cluster
-    secrets: Secrets
-    observer: Observer
-
-    def features(self) -> list[Feature]:
-        return []
-
-
 @contextlib.asynccontextmanager
 async def connect(cluster: Cluster) -> AsyncIterator[Session]:
     secrets = await Secrets.open(cluster)
-    distribution = distribution_of(cluster, secrets)
-    admin = distribution.kubernetes_authority().mint_client("trivet", "system:masters", _RUN_LIFETIME)
-    fleet = Fleet(cluster, secrets)
-    async with contextlib.aclosing(fleet), contextlib.aclosing(Kube([], admin.ssl_context())) as kube:
-        yield Session(cluster, secrets, Observer(cluster, distribution, fleet, kube))
+    distribution = None if cluster.existing else distribution_of(cluster, secrets)
+    if distribution:
+        admin = distribution.kubernetes_authority().mint_client("trivet", "system:masters", _RUN_LIFETIME)
+        login = Login.of("", admin)
+    else:
+        assert cluster.existing
+        login = await read_login(cluster.existing.kubeconfig, cluster.existing.context)
+
+    def kubeconfig(server: str) -> str:
+        return json.dumps(login.document(cluster.name, "trivet", server))
+
+    fleet = Fleet(cluster, secrets) if distribution else None
+    kube = Kube([login.server] if login.server else [], login.ssl_context(), login.headers)
+    try:
+        observer = Observer(cluster, distribution, fleet, kube) if distribution and fleet else None
+        yield Session(cluster, secrets, kube, kubeconfig, observer)
+    finally:
+        await kube.aclose()
+        if fleet:
+            await fleet.aclose()

@@ -23,7 +23,7 @@ APPLY = ("trivet", "apply", "--yes")
 THROUGH_THE_API = """
 import json, os, httpx2, trivet
 methods, send = [], httpx2.AsyncClient.send
-httpx2.AsyncClient.send = lambda self, request, **options: methods.append(request.method) or send(self, request, **options)
+httpx2.AsyncClient.send = lambda self, request, **rest: methods.append(request.method) or send(self, request, **rest)
 cluster = trivet.load(os.environ["TRIVET_FILE"])
 print(json.dumps([len(trivet.plan(cluster).steps), len(trivet.apply(cluster).steps), methods]))
 """

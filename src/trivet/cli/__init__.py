@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from trivet.cli import change, check, export, lab, setup
+from trivet.cli import change, check, dns, etcd, export, importing, lab, records, setup
 from trivet.errors import TrivetError
 from trivet.secrets.scrub import scrub
 
@@ -20,6 +20,10 @@ for commands in (setup.app, check.app, change.app, export.app):
     app.add_typer(commands)
 app.add_typer(setup.secret, name="secret")
 app.add_typer(change.node, name="node")
+app.add_typer(etcd.app, name="etcd")
+app.add_typer(dns.app, name="dns")
+app.add_typer(records.app, name="records")
+app.add_typer(importing.app, name="import")
 app.add_typer(lab.app, name="lab")
 
 

@@ -1,13 +1,12 @@
 """What a plan is made from, and the names of its steps."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Protocol
 
+from trivet.cluster.feature import Feature, Phase
 from trivet.cluster.world import Seen, World
 from trivet.distribution import Stage
-from trivet.engine.activity import Activity
 from trivet.engine.plan import Draft, Step
 from trivet.safety.quorum import Quorum, Verdict
 from trivet.spec import Cluster
@@ -43,28 +42,6 @@ class Action(StrEnum):
 
 def action_of(stage: Stage) -> str:
     return f"upgrade-{stage.name}"
-
-
-class Phase(StrEnum):
-    """The points of the life cycle at which a feature may add steps."""
-
-    FIRST = "before any machine is made"
-    API_UP = "the API answers; nodes may not be Ready"
-    BEFORE_REMOVAL = "new nodes are Ready; none has been removed"
-    LAST = "the nodes are as the file says"
-
-
-class Feature(Protocol):
-    """Something that runs on the cluster, or beside it."""
-
-    actions: Collection[str]
-
-    async def observe(self, world: World) -> None:
-        """Reads what `plan` needs, and keeps it. While `world.api_is_up` is false, so are its steps deferred."""
-
-    def plan(self, phase: Phase, draft: Draft) -> None: ...
-
-    async def perform(self, activity: Activity) -> None: ...
 
 
 @dataclass(frozen=True)

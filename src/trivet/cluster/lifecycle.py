@@ -1,6 +1,7 @@
 """The life cycle, in order. Pure: this file and this world give these steps."""
 
-from trivet.cluster.intent import Phase, Planning
+from trivet.cluster.feature import Phase
+from trivet.cluster.intent import Planning
 from trivet.cluster.plans import building, changing, checking, removing
 from trivet.engine.plan import Plan
 

@@ -62,6 +62,7 @@ class Observer:
         )
         touched = [each for each in compared if not each.node or each.vm_change or each.condition is Condition.OFF]
         await self.fleet.require_rights_over([each.guest for each in touched if each.guest])
+        await self.fleet.require_ready_for([(e.guest, e.vm_change) for e in compared if e.guest and e.vm_change])
         seen = dict(world.seen) | {each.name: replace(each, vacancy=vacancies.get(each.name)) for each in compared}
         world = replace(world, seen=seen, has_own_network=await self.distribution.has_own_network())
         with contextlib.suppress(UnreachableError):

@@ -2,19 +2,22 @@
 
 import asyncio
 import functools
+import itertools
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 
 from trivet.cluster.actions import joining, leaving, machines, rolling
 from trivet.cluster.actions.context import Context, Handler
-from trivet.cluster.intent import Action, Feature, Options, Planning, action_of
+from trivet.cluster.feature import Feature, Phase, Session
+from trivet.cluster.intent import Action, Options, Planning, action_of
 from trivet.cluster.lifecycle import plan_apply
-from trivet.cluster.observe import Observer
 from trivet.cluster.plans import requests
 from trivet.cluster.world import World
 from trivet.engine.activity import Activity, Progress, Stop
-from trivet.engine.plan import Plan
+from trivet.engine.plan import Draft, Plan
+from trivet.errors import InputError, UnreachableError
+from trivet.kube import inventory
 from trivet.kube.lease import Lease
 
 _HANDLERS: dict[str, Handler] = {
@@ -46,40 +49,82 @@ _HANDLERS: dict[str, Handler] = {
 }
 
 
-class Apply:
-    """Makes the world as the file says."""
+class Tend:
+    """Makes the features as the file says, on a cluster whose machines are not ours."""
 
-    def __init__(self, observer: Observer, options: Options, holder: str, features: Sequence[Feature] = ()) -> None:
-        self._observer = observer
+    def __init__(self, session: Session, options: Options, holder: str, features: Sequence[Feature] = ()) -> None:
+        self._session = session
         self._options = options
         self._holder = holder
         self._features = features
-        self._context: Context | None = None
-        self._has_acted = False
-        stages = observer.distribution.stages
-        self._handlers = _HANDLERS | {action_of(s): functools.partial(rolling.upgrade_kubernetes, s) for s in stages}
+        self._api_is_up = False
+
+    async def look(self) -> World:
+        listed = await inventory.read(self._session.kube)
+        return World({}, api_is_up=True, inventory=listed)
 
     async def plan(self) -> Plan:
+        draft = Draft()
+        try:
+            world = await self.look()
+            await asyncio.gather(*(feature.observe(world) for feature in self._features))
+        except UnreachableError as error:
+            draft.unknown(self._session.cluster.name, str(error))
+            return draft.finish()
+        self._api_is_up = True
+        for phase, feature in itertools.product(Phase, self._features):
+            feature.plan(phase, draft)
+        return draft.finish()
+
+    async def perform(self, activity: Activity) -> None:
+        await next(each for each in self._features if activity.step.action in each.actions).perform(activity)
+
+    def shared_lock(self, progress: Progress, stop: Stop) -> AbstractAsyncContextManager[None] | None:
+        return Lease(self._session.kube, self._holder).held(progress, stop) if self._api_is_up else None
+
+
+class Apply(Tend):
+    """Makes the machines as the file says, too."""
+
+    def __init__(self, session: Session, options: Options, holder: str, features: Sequence[Feature] = ()) -> None:
+        super().__init__(session, options, holder, features)
+        if session.observer is None:
+            raise InputError(f"{session.cluster.name} is an `existing` cluster, whose machines trivet leaves alone")
+        self._observer = session.observer
+        self._context: Context | None = None
+        self._has_acted = False
+        stages = self._observer.distribution.stages
+        self._handlers = _HANDLERS | {action_of(s): functools.partial(rolling.upgrade_kubernetes, s) for s in stages}
+
+    async def look(self) -> World:
         observer = self._observer
         world, _ = await asyncio.gather(observer.look(), observer.distribution.prepare())
-        world = await observer.assess(world)
-        if any(not each.node for each in world):
-            world = await observer.with_volumes(world)
-        await asyncio.gather(*(feature.observe(world) for feature in self._features))
+        return await observer.assess(world)
+
+    async def plan(self) -> Plan:
+        world = await self.look()
+        try:
+            if any(not each.node for each in world):
+                world = await self._observer.with_volumes(world)
+            await asyncio.gather(*(feature.observe(world) for feature in self._features))
+        except UnreachableError:  # it went down between two questions
+            world = replace(world, api_is_up=False)
+            await asyncio.gather(*(feature.observe(world) for feature in self._features))
+        if not world.has_etcd:
+            world = replace(world, backups=await self._earlier_backups())
         return plan_apply(self._planning(world))
+
+    async def _earlier_backups(self) -> tuple[str, ...]:
+        found = await asyncio.gather(*(feature.earlier_backups() for feature in self._features))
+        return tuple(itertools.chain(*found))
 
     async def perform(self, activity: Activity) -> None:
         assert self._context
         self._has_acted = True
-        for feature in self._features:
-            if activity.step.action in feature.actions:
-                return await feature.perform(activity)
-        return await self._handlers[activity.step.action](self._context, activity)
-
-    def shared_lock(self, progress: Progress, stop: Stop) -> AbstractAsyncContextManager[None] | None:
-        if self._context and self._context.world.api_is_up:
-            return Lease(self._observer.kube, self._holder).held(progress, stop)
-        return None
+        if handler := self._handlers.get(activity.step.action):
+            await handler(self._context, activity)
+        else:
+            await super().perform(activity)
 
     def _planning(self, world: World) -> Planning:
         if self._context:  # a machine that we saw off to be wiped need not be heard of again
@@ -88,7 +133,12 @@ class Apply:
         expects_ready = world.has_own_network or cluster.cilium is not None
         planning = Planning(cluster, world, stages, self._options, self._features, expects_ready)
         self._context = Context(self._observer, planning)
+        self._api_is_up = world.api_is_up
         return planning
+
+
+def applying(session: Session, options: Options, holder: str, features: Sequence[Feature]) -> Tend:
+    return (Apply if session.observer else Tend)(session, options, holder, features)
 
 
 class Destroy(Apply):
@@ -99,9 +149,9 @@ class Destroy(Apply):
 
 
 class Reboot(Apply):
-    def __init__(self, observer: Observer, options: Options, holder: str, name: str) -> None:
-        super().__init__(observer, options, holder)
-        self._name = observer.cluster.node(name).name
+    def __init__(self, session: Session, options: Options, holder: str, name: str) -> None:
+        super().__init__(session, options, holder)
+        self._name = session.cluster.node(name).name
 
     async def plan(self) -> Plan:
         if self._has_acted:
@@ -114,9 +164,9 @@ class Reboot(Apply):
 class Replace(Apply):
     """Retires the old machine; from then on it is `apply`, less the changes to other nodes."""
 
-    def __init__(self, observer: Observer, options: Options, holder: str, name: str) -> None:
-        super().__init__(observer, options, holder)
-        self._node = observer.cluster.node(name)
+    def __init__(self, session: Session, options: Options, holder: str, name: str) -> None:
+        super().__init__(session, options, holder)
+        self._node = session.cluster.node(name)
 
     async def plan(self) -> Plan:
         observer, node = self._observer, self._node

@@ -105,15 +105,16 @@ class Kube:
         content_type: str = "application/json",
     ) -> httpx2.Response:
         options = {"json": body, "params": query, "headers": {"Content-Type": content_type}}
-        server = await self._chosen_server()
+        server = await self.server()
         try:
             return await self._send(server, method, path, **options)
         except UnreachableError:
             if method != "GET":
                 raise
-        return await self._send(await self._chosen_server(), method, path, **options)
+        return await self._send(await self.server(), method, path, **options)
 
-    async def _chosen_server(self) -> str:
+    async def server(self) -> str:
+        """One that is ready, kept until it fails."""
         async with self._choosing:
             self._server = self._server or await self._first_ready()
             return self._server

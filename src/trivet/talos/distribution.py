@@ -258,7 +258,10 @@ class Talos:
 
     async def boot_id(self, address: str) -> str:
         await self._require_open(address)
-        return (await self.talosctl.ask(address, "read", "/proc/sys/kernel/random/boot_id")).strip()
+        boot_id = (await self.talosctl.ask(address, "read", "/proc/sys/kernel/random/boot_id")).strip()
+        if not boot_id:  # talosctl does not notice when the node stops in mid-answer
+            raise UnreachableError(f"{address} is going down")
+        return boot_id
 
     async def reboot(self, address: str) -> None:
         await self.talosctl.ask(address, "reboot", "--wait=false")

@@ -1,0 +1,67 @@
+"""What runs on a cluster, or beside it, and how it takes part in a plan."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from trivet.cluster.observe import Observer
+from trivet.cluster.world import World
+from trivet.engine.activity import Activity
+from trivet.engine.plan import Draft
+from trivet.kube.client import Kube
+from trivet.secrets.lookup import Secrets
+from trivet.spec import Cluster
+
+
+@dataclass(frozen=True)
+class Session:
+    """The open connections to one cluster."""
+
+    cluster: Cluster
+    secrets: Secrets
+    kube: Kube
+    """On a cluster that we built, it knows its servers only after `observer.look()`."""
+    kubeconfig: Callable[[str], str]
+    """For other programs: an administrator's, in memory, that leads to the given server."""
+    observer: Observer | None
+    """None for a cluster that something else built."""
+
+
+class Phase(StrEnum):
+    FIRST = "before any machine is made"
+    API_UP = "the API answers; nodes may not be Ready"
+    BEFORE_REMOVAL = "new nodes are Ready; none has been removed"
+    LAST = "the nodes are as the file says"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One line of `trivet status`."""
+
+    name: str
+    text: str
+    healthy: bool = True
+    data: Any = None
+
+
+class Feature:
+    """Every feature sees every plan, also when its section is not in the file: it may have things to remove."""
+
+    actions: Collection[str] = ()
+
+    async def observe(self, world: World) -> None:
+        """Reads what `plan` needs, and keeps it. Writes nothing."""
+
+    def plan(self, phase: Phase, draft: Draft) -> None:
+        """Adds its steps; while the API is down, as deferred ones."""
+
+    async def perform(self, activity: Activity) -> None:
+        raise NotImplementedError(activity.step.action)
+
+    async def earlier_backups(self) -> list[str]:
+        """Asked before a bootstrap: signs that this cluster has existed."""
+        return []
+
+    async def readings(self, world: World) -> list[Reading]:
+        return []

@@ -1,0 +1,1 @@
+"""Replicated DNS for the LAN."""

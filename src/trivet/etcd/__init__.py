@@ -1,0 +1,1 @@
+"""Care for etcd: backups, restores, defragmentation and their schedule."""

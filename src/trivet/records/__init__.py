@@ -1,0 +1,1 @@
+"""DNS names that follow the cluster, at their providers."""
