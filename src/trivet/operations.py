@@ -50,12 +50,12 @@ def _interruptible(run: Run) -> Iterator[None]:
         yield
         return
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
-    is_forced = False
+    signals = 0
 
     def interrupted(*_: object) -> None:
-        nonlocal is_forced
-        if run.stop.reason and task:
-            is_forced = True
+        nonlocal signals
+        signals += 1
+        if signals > 1 and task:
             loop.call_soon_threadsafe(task.cancel)
         else:
             run.stop.request("interrupted")
@@ -65,7 +65,7 @@ def _interruptible(run: Run) -> Iterator[None]:
     try:
         yield
     except asyncio.CancelledError:
-        if is_forced:
+        if signals > 1:
             raise StoppedError("stopped at once. Run the same command again to finish what was under way.") from None
         raise
     finally:

@@ -6,8 +6,11 @@ from trivet.files import write_whole
 from trivet.secrets.lookup import Secrets
 from trivet.session import PARTS
 from trivet.spec import Cluster
+from trivet.spec.yamlio import dump, parse_documents
 from trivet.talos.render import Renderer, program_for
 from trivet.talos.talosctl import Talosctl
+
+_ALERTS = "alerts.yaml"
 
 
 async def rendered(cluster: Cluster, secrets: Secrets) -> dict[str, str]:
@@ -17,7 +20,11 @@ async def rendered(cluster: Cluster, secrets: Secrets) -> dict[str, str]:
         configs = await Renderer(cluster, secrets, Talosctl(program_for(cluster))).validated()
         files |= {f"talos/{name}.yaml": config.text for name, config in configs.items()}
     for part in PARTS:
-        files |= await part.rendered(cluster, secrets)
+        own = await part.rendered(cluster, secrets)
+        if _ALERTS in own and _ALERTS in files:
+            groups = [group for each in (files, own) for group in parse_documents(each[_ALERTS], _ALERTS)[0]["groups"]]
+            own[_ALERTS] = dump({"groups": groups})
+        files |= own
     return files
 
 

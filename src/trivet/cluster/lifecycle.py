@@ -33,4 +33,5 @@ def plan_apply(p: Planning) -> Plan:
     checking.await_the_rest(p)
     changing.relieve_witness(p)
     p.let_features_plan(Phase.LAST)
+    building.spare_an_untouched_cluster(p)
     return p.draft.finish()

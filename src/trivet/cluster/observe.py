@@ -151,7 +151,9 @@ class Observer:
         seen = {each.name: replace(each, kube=nodes.get(each.name), api_version=versions[each.name]) for each in world}
         for name in listed.get(INVENTORY_SECTION, {}).keys() - seen.keys():
             seen[name] = Seen(name, None, Machine(State.SILENT), kube=nodes.get(name))
-        return replace(world, seen=seen, api_is_up=True, inventory=listed)
+        return replace(
+            world, seen=seen, api_is_up=True, inventory=listed, unlisted=tuple(sorted(nodes.keys() - seen.keys()))
+        )
 
     async def _with_listed_nodes(self, world: World) -> World:
         """Looks again for those that were not found, at the address that the inventory has for them."""

@@ -136,6 +136,8 @@ class World:
     endpoint_problem: str | None = None
     vip_conflict: str | None = None
     inventory: Mapping[str, Any] = field(default_factory=dict)
+    unlisted: tuple[str, ...] = ()
+    """Nodes of Kubernetes that are neither in the file nor ours."""
     has_own_network: bool = True
     stale_addons: Mapping[str, str] = field(default_factory=dict)
     pinned_volumes: Mapping[str, Sequence[tuple[str, str]]] = field(default_factory=dict)

@@ -47,6 +47,12 @@ def record_nodes(p: Planning) -> None:
         p.draft.then(_RECORD)
 
 
+def spare_an_untouched_cluster(p: Planning) -> None:
+    """One that was imported gets its inventory along with the first real change."""
+    if INVENTORY_SECTION not in p.world.inventory and list(p.draft.steps) == [_RECORD._key]:
+        p.draft.steps.clear()
+
+
 def provide_vms(p: Planning) -> None:
     before = p.draft.so_far()
     for each in p.managed:

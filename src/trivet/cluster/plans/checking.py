@@ -9,6 +9,8 @@ from trivet.engine.plan import Step
 
 
 def report_unknown(p: Planning) -> None:
+    if p.world.unlisted:
+        p.draft.notes.append(f"left alone, being neither in the file nor made by trivet: {', '.join(p.world.unlisted)}")
     for each in p.world:
         if not each.node:
             continue  # its removal says what is known of it
