@@ -1,0 +1,1 @@
+"""Technitium DNS servers: their API, and replication between them."""
