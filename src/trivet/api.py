@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from trivet import operations
 from trivet.cluster.intent import Options
@@ -11,6 +11,7 @@ from trivet.engine.activity import DEFAULT_TIMEOUT, Progress
 from trivet.engine.consent import Consent
 from trivet.engine.converge import Run
 from trivet.engine.plan import Plan, Step
+from trivet.engine.runner import Timing
 from trivet.session import features, refuse_unbuilt
 from trivet.spec import Cluster
 
@@ -22,6 +23,7 @@ class Result:
     steps: tuple[Step, ...]
     """What was done, in the order in which it ended. Empty if there was nothing to do."""
     notes: tuple[str, ...]
+    _timings: tuple[Timing, ...] = field(default=(), repr=False, compare=False)
 
 
 def plan(cluster: Cluster) -> Plan:
@@ -103,4 +105,4 @@ def _run(yes: Confirm, options: Options, allow_downtime: bool, timeout: float, p
 
 
 def _result(run: Run, last: Plan) -> Result:
-    return Result(tuple(timing.step for timing in run.timings), last.notes)
+    return Result(tuple(timing.step for timing in run.timings), last.notes, tuple(run.timings))

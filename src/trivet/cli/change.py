@@ -1,5 +1,6 @@
 """The commands that change a cluster, and `plan`."""
 
+import time
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -52,13 +53,14 @@ def apply(
     new_cluster: Annotated[
         bool, typer.Option("--new-cluster", help="Start with an empty etcd, though this cluster has existed.")
     ] = False,
+    timings: Annotated[bool, typer.Option("--timings", help="Show where the time went.")] = False,
 ) -> None:
     """Make the world as the file says. Exits 0 only once the cluster is usable."""
     import trivet
     from trivet.cli.plans import confirm
     from trivet.cli.progress import progress_display
 
-    cluster = trivet.load(file)
+    start, cluster = time.monotonic(), trivet.load(file)
     result = trivet.apply(
         cluster,
         yes=lambda shown: confirm(shown, yes),
@@ -70,6 +72,10 @@ def apply(
         _progress=progress_display(),
     )
     _conclude(result, f"{cluster.name} is as the file says")
+    if timings:
+        from trivet.cli.timings import timing_table
+
+        say("\n".join(timing_table(result._timings, start, time.monotonic())))
 
 
 @app.command()
@@ -138,7 +144,7 @@ def replace(
     allow_destroy: AllowDestroy = None,
     allow_downtime: AllowDowntime = False,
 ) -> None:
-    """Build a node anew as the file says, on its present host, address and role. Its disks are lost."""
+    """Build a node anew from the file, with the host, address and role that it gives. Its disks are lost."""
     from trivet import api, load
     from trivet.cli.plans import confirm
     from trivet.cli.progress import progress_display

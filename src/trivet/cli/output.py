@@ -6,6 +6,8 @@ from typing import Any
 
 from trivet.secrets.scrub import scrub
 
+_WIDEST = 40
+
 
 def printable(text: str) -> str:
     """Names and messages from outside must not steer the terminal."""
@@ -34,7 +36,8 @@ def say(text: str) -> None:
 
 
 def columns(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    """One long cell pushes its own row out of line, and not all the others."""
+    widths = [max((len(c) for c in column if len(c) <= _WIDEST), default=0) for column in zip(*rows, strict=True)]
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
 
 

@@ -114,7 +114,8 @@ class Observer:
         addresses = [each for each in dict.fromkeys([*waits_at, own, listed["address"] if listed else None]) if each]
         machines = await asyncio.gather(*map(self.distribution.observe, addresses))
         is_off = guest is not None and guest.power is Power.STOPPED
-        ours = next((each for each in machines if each.state is State.CONFIGURED and each.name == name), None)
+        at_home_first = sorted(machines, key=lambda each: each.address != own)
+        ours = next((each for each in at_home_first if each.state is State.CONFIGURED and each.name == name), None)
         if ours and not is_off:
             return Seen(name, node, ours, guest, doubt=doubt)
         is_absent = is_vm and not guest and not doubt

@@ -154,11 +154,10 @@ class Reboot(Apply):
         self._name = session.cluster.node(name).name
 
     async def plan(self) -> Plan:
-        if self._has_acted:
-            return Plan()
         world = await self._observer.look(with_endpoint=False)
         world = replace(world, has_own_network=await self._observer.distribution.has_own_network())
-        return requests.plan_reboot(self._planning(world), self._name)
+        planning = self._planning(world)
+        return requests.plan_after_reboot(planning) if self._has_acted else requests.plan_reboot(planning, self._name)
 
 
 class Replace(Apply):

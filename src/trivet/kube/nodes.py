@@ -59,9 +59,6 @@ class Marks:
     annotations: Mapping[str, str]
     taints: tuple[Mapping[str, str], ...]
 
-    def __bool__(self) -> bool:
-        return bool(self.labels or self.annotations or self.taints)
-
     def differences(self, node: KubeNode) -> list[str]:
         found = []
         for kind, wanted, live in self._beside(node):

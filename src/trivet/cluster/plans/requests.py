@@ -25,6 +25,11 @@ def plan_reboot(p: Planning, name: str) -> Plan:
     return p.draft.finish()
 
 
+def plan_after_reboot(p: Planning) -> Plan:
+    changing.relieve_witness(p)  # the lead may have been handed to it
+    return p.draft.finish()
+
+
 def plan_retirement(p: Planning, name: str) -> Plan:
     """The first half of a replacement. After it, a plain `apply` would find the node missing, and make it."""
     seen, draft = p.world.seen[name], p.draft
@@ -53,7 +58,7 @@ def plan_retirement(p: Planning, name: str) -> Plan:
 def plan_arrival(p: Planning, name: str) -> Plan:
     """The second half: the life cycle, for this node alone."""
     others = {each.name: _as_unmanaged(each) for each in p.world if each.node and each.name != name}
-    world = replace(p.world, seen={**others, name: p.world.seen[name]})
+    whole, world = p.world, replace(p.world, seen={**others, name: p.world.seen[name]})
     p.world, draft = world, p.draft
     seen = world.seen[name]
     draft.refusals += [seen.conflict] if seen.conflict else seen.difference.objections
@@ -68,6 +73,8 @@ def plan_arrival(p: Planning, name: str) -> Plan:
         building.join_nodes(p)
         checking.await_newcomers(p)
         changing.label_nodes(p)
+        p.world = whole
+        changing.relieve_witness(p)
     return draft.finish()
 
 
