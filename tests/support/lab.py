@@ -6,8 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from trivet.lab import control
+from trivet.lab import control, inside
 from trivet.lab.folder import LabFolder
+from trivet.lab.record import Record
 from trivet.spec import load
 
 
@@ -46,9 +47,8 @@ class Lab:
 
     def command(self, *arguments, status=0, stdin="", timeout=800) -> subprocess.CompletedProcess:
         """Runs `trivet lab ARGUMENTS`."""
-        done = subprocess.run(
-            self._words(*arguments), env=self.env, input=stdin, capture_output=True, text=True, timeout=timeout
-        )
+        words, env = self._invocation(*map(str, arguments))
+        done = subprocess.run(words, env=env, input=stdin, capture_output=True, text=True, timeout=timeout)
         self.outputs += [done.stdout, done.stderr]
         assert status in (None, done.returncode), f"{arguments} gave {done.returncode}:\n{done.stdout}\n{done.stderr}"
         return done
@@ -67,9 +67,10 @@ class Lab:
 
     def start(self, *command) -> subprocess.Popen:
         """The process is the command itself, so `.kill()` kills it. Its stdout carries its stderr too."""
+        words, env = self._invocation("run", "--", *map(str, command))
         process = subprocess.Popen(
-            self._words("run", "--", *command),
-            env=self.env,
+            words,
+            env=env,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -122,8 +123,13 @@ class Lab:
             for machine in self.machines()
         }
 
-    def _words(self, *arguments) -> list[str]:
-        return [sys.executable, "-m", "trivet", "lab", *map(str, arguments)]
+    def _invocation(self, *arguments: str) -> tuple[list[str], dict[str, str]]:
+        """While the file is unchanged, `run` goes straight to what `trivet lab run` would become."""
+        if arguments[:2] == ("run", "--") and any(self.state.glob("trivet/labs/*")):
+            folder = self.folder
+            if (record := Record.read(folder)) and record.is_current() and control.supervisor_pid(folder):
+                return inside.command_line(folder, record, arguments[2:]), inside.environment(folder, record, self.env)
+        return [sys.executable, "-m", "trivet", "lab", *arguments], self.env
 
 
 def _json_lines(path: Path) -> list[dict]:

@@ -5,23 +5,26 @@ import shlex
 import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
 from trivet import examples_folder
 from trivet.errors import InputError
-from trivet.lab import control, inside, sandbox, session
+from trivet.lab import control, inside, sandbox
 from trivet.lab.folder import LabFolder, labs_folder, remove_tree
 from trivet.lab.record import Record
-from trivet.spec import load
 
 _DEFAULT_FILE = Path("cluster.yaml")
 _DONE = {"kill": "has no power", "cut": "is cut off", "heal": "has its power and its cable"}
 
 
 def up(file: Path | None, *, empty: bool) -> int:
+    from concurrent.futures import ThreadPoolExecutor
+
+    from trivet.lab import session
+    from trivet.spec import load
+
     _require_outside()
     file = file or (_DEFAULT_FILE if _DEFAULT_FILE.exists() else examples_folder.path_of("minimal"))
     cluster = load(file)
@@ -72,10 +75,14 @@ def down(file: Path | None) -> None:
 
 def run(file: Path | None, command: list[str]) -> NoReturn:
     folder, record = _running(file)
-    source = file or record.source
-    if file or source.exists():
-        record = session.prepare(folder, load(source))
-    session.export_credentials(folder, record)
+    if not record.is_current() or (file and file.resolve() != record.source):
+        from trivet.lab import session
+        from trivet.spec import load
+
+        source = file or record.source
+        if file or source.exists():
+            record = session.prepare(folder, load(source))
+        session.export_credentials(folder, record)
     words = inside.command_line(folder, record, command)
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
@@ -112,6 +119,8 @@ def _find(file: Path | None, labs: list[LabFolder]) -> LabFolder | None:
     if file:
         if (lab := _lab_of(file)) or not labs:
             return lab
+        from trivet.spec import load
+
         name = load(file).name
         return next((lab for lab in labs if lab.name == name), None)
     labs = [lab for lab in labs if control.supervisor_pid(lab)] or labs

@@ -83,6 +83,8 @@ class Programs(BaseModel, frozen=True):
     cni: Path
     kubernetes: Path
     """Holds `v1.34.3/bin/kubelet` and so on for each version that can be had. More may turn up at any time."""
+    rclone: Path | None = None
+    """Where the file has backups."""
 
 
 class Boot(BaseModel, frozen=True):

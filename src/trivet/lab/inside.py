@@ -5,7 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from trivet.errors import TrivetError
@@ -39,10 +39,10 @@ def furnish(folder: LabFolder, programs: dict[str, Path], nameservers: Sequence[
     write_whole(folder.nsswitch_conf, "passwd: files\ngroup: files\nhosts: files dns\n")
 
 
-def environment(folder: LabFolder, record: Record) -> dict[str, str]:
+def environment(folder: LabFolder, record: Record, outer: Mapping[str, str] = os.environ) -> dict[str, str]:
     inherited = {
         name: value
-        for name, value in os.environ.items()
+        for name, value in outer.items()
         if not _NOT_INHERITED.fullmatch(name) and name not in record.real_variables
     }
     trust = ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE")
@@ -54,7 +54,7 @@ def environment(folder: LabFolder, record: Record) -> dict[str, str]:
         "TALOSCONFIG": folder.talosconfig,
         "XDG_STATE_HOME": folder.state,
     }
-    path = os.pathsep.join([str(folder.bin), *os.get_exec_path(), "/usr/sbin"])
+    path = os.pathsep.join([str(folder.bin), *os.get_exec_path(outer), "/usr/sbin"])
     return inherited | {name: str(value) for name, value in own.items()} | {"PATH": path, INSIDE_VARIABLE: folder.name}
 
 
@@ -65,7 +65,7 @@ def command_line(folder: LabFolder, record: Record, command: Sequence[str]) -> l
         Path("/etc/nsswitch.conf"): folder.nsswitch_conf,
         record.source: folder.cluster_file,
     }
-    real = [path for path in (*record.real_files, age.key_file()) if not path.is_relative_to(folder.path)]
+    real = [path for path in (*map(Path, record.real_files), age.key_file()) if not path.is_relative_to(folder.path)]
     covers |= dict.fromkeys(real, Path(os.devnull))
     return sandbox.entering(folder, command, covers)
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import trivet
 from trivet.errors import TrivetError
 from trivet.lab.hardware import BOOT_FILE, GUEST_AGENT_FILE, REBOOT_STATUS, Boot
-from trivet.lab.programs import SYSTEM_PATH
+from trivet.lab.system import SYSTEM_PATH
 from trivet.programs.conda import cache_folder
 
 log = logging.getLogger(__name__)

@@ -9,26 +9,14 @@ from pathlib import Path
 
 from trivet.errors import TrivetError
 from trivet.lab.hardware import Programs
+from trivet.lab.system import cni_folder, require_system_programs, system_program
 from trivet.programs import conda
 from trivet.programs.locate import Program, minor_of
 from trivet.programs.process import run
 
-SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
-"""Machines see the host's /usr, so what they run by name must lie there."""
+HELM = Program("helm", "kubernetes-helm", ("version", "--short"), (3, 17), (4, 99), ("4.2.*",))
+RCLONE = Program("rclone", "rclone", ("version",), (1, 68), (1, 99), ("1.73.*",))
 
-_DEBIAN_PACKAGES = {
-    "unshare": "util-linux",
-    "nsenter": "util-linux",
-    "mount": "mount",
-    "pivot_root": "util-linux",
-    "ip": "iproute2",
-    "nft": "nftables",
-    "containerd": "containerd",
-    "ctr": "containerd",
-    "runc": "runc",
-    "busybox": "busybox-static",
-}
-_CNI_FOLDERS = (Path("/usr/lib/cni"), Path("/usr/libexec/cni"), Path("/opt/cni/bin"))
 _ETCD = Program("etcd", "etcd", ("--version",), (3, 5), (3, 6), ())
 _ETCD_PROGRAMS = ("etcd", "etcdctl", "etcdutl")
 _ETCD_SUITE = "trixie"
@@ -36,41 +24,14 @@ _DEBIAN_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 _VERSION = re.compile(r"(\d+)\.(\d+)\.(\d+)")
 
 
-def system_program(name: str) -> Path:
-    found = shutil.which(name, path=SYSTEM_PATH)
-    if found is None:
-        raise TrivetError(f"the lab needs {name}: sudo apt-get install {_DEBIAN_PACKAGES[name]}")
-    return Path(found)
-
-
-def _cni_folder() -> Path | None:
-    return next((folder for folder in _CNI_FOLDERS if (folder / "bridge").exists()), None)
-
-
-def _is_static(program: Path) -> bool:
-    """A dynamic program names its loader right after its headers."""
-    with program.open("rb") as file:
-        return b"/ld-" not in file.read(4096)
-
-
-def require_system_programs() -> None:
-    missing = {name: package for name, package in _DEBIAN_PACKAGES.items() if not shutil.which(name, path=SYSTEM_PATH)}
-    if "busybox" not in missing and not _is_static(system_program("busybox")):
-        missing["a static busybox"] = "busybox-static"
-    if _cni_folder() is None:
-        missing["the CNI plugins"] = "containernetworking-plugins"
-    if missing:
-        packages = " ".join(sorted(set(missing.values())))
-        raise TrivetError(f"the lab needs {', '.join(missing)}.\nOn Debian: sudo apt-get install {packages}")
-
-
-async def gather(talosctl: Path, kubernetes: Path) -> Programs:
+async def gather(talosctl: Path, kubernetes: Path, rclone: Path | None = None) -> Programs:
     require_system_programs()
     etcd = await _etcd_folder()
     return Programs.model_validate(
         {name: system_program(name) for name in ("containerd", "ctr", "runc", "busybox")}
         | {name: (etcd / name).resolve() for name in _ETCD_PROGRAMS}
-        | {"talosctl": talosctl.resolve(), "cni": _cni_folder(), "kubernetes": kubernetes}
+        | {"talosctl": talosctl.resolve(), "cni": cni_folder(), "kubernetes": kubernetes}
+        | {"rclone": rclone and rclone.resolve()}
     )
 
 

@@ -1,32 +1,56 @@
-"""What one `trivet lab` command leaves for the next."""
+"""What one `trivet lab` command leaves for the next. Every `lab run` reads it, so it imports next to nothing."""
 
+import hashlib
+import json
+import time
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
-
-from pydantic import BaseModel, ValidationError
 
 from trivet.files import write_whole
 from trivet.lab.folder import LabFolder
 
+_FORMAT = 1
 
-class Record(BaseModel):
-    format: Literal[1] = 1
+
+def digest_of(path: Path) -> str:
+    try:
+        return hashlib.sha256(path.read_bytes()).hexdigest()
+    except OSError:
+        return ""
+
+
+@dataclass
+class Record:
     source: Path
     """The user's cluster file."""
     port: int
     """On loopback, leading to the Kubernetes API."""
     has_secrets: bool = False
-    stored_secrets: set[str] = set()
-    real_files: set[Path] = set()
-    real_variables: set[str] = set()
+    stored_secrets: dict[str, str] = field(default_factory=dict)
+    """Which of the world's credentials each key holds; "" for a random value."""
+    real_files: set[str] = field(default_factory=set)
+    real_variables: set[str] = field(default_factory=set)
     """With `real_files`, where the user's real credentials are."""
+    digests: dict[str, str] = field(default_factory=dict)
+    """Of the files that the lab was last prepared from, by path."""
+    current_until: float = 0
+
+    def is_current(self) -> bool:
+        """Whether preparing the lab again would change nothing."""
+        same = all(digest_of(Path(path)) == digest for path, digest in self.digests.items())
+        return same and time.time() < self.current_until
 
     @classmethod
     def read(cls, folder: LabFolder) -> "Record | None":
         try:
-            return cls.model_validate_json(folder.record.read_bytes())
-        except (FileNotFoundError, ValidationError):
+            stored = json.loads(folder.record.read_bytes())
+            if stored.pop("format") != _FORMAT:
+                return None
+            sets = {key: set(stored[key]) for key in ("real_files", "real_variables")}
+            return cls(**stored | sets | {"source": Path(stored["source"])})
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None
 
     def write(self, folder: LabFolder) -> None:
-        write_whole(folder.record, self.model_dump_json())
+        stored = {"format": _FORMAT, **vars(self), "source": str(self.source)}
+        write_whole(folder.record, json.dumps(stored, default=sorted), durable=False)

@@ -39,6 +39,13 @@ def _refs(value: object) -> Iterator[SecretRef]:
             yield from _refs(item)
 
 
+def inputs(cluster: Cluster) -> set[Path]:
+    """The files that the copy and the world are made from."""
+    origins = {patch.origin for node in cluster.nodes if node.talos for patch in node.talos.patches}
+    patch_files = {cluster.path.parent / Path(origin).expanduser() for origin in origins}
+    return {path.absolute() for path in (cluster.path, *patch_files) if path.is_file()}
+
+
 def key_for(ref: SecretRef) -> str:
     """Under which the lab's own secrets hold what stands in for `ref`."""
     if ref.file:

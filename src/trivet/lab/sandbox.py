@@ -12,7 +12,7 @@ from pathlib import Path
 from trivet.errors import TrivetError
 from trivet.lab.control import supervisor_pid
 from trivet.lab.folder import LabFolder
-from trivet.lab.programs import SYSTEM_PATH, system_program
+from trivet.lab.system import SYSTEM_PATH, system_program
 
 _IDS_FOR_ROOT = 65536
 _STOP_SECONDS = 120

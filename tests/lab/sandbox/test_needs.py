@@ -7,7 +7,7 @@ import pytest
 
 from trivet.errors import InputError, TrivetError
 from trivet.examples_folder import path_of
-from trivet.lab import commands, programs
+from trivet.lab import commands, programs, system
 from trivet.lab.folder import labs_folder
 
 
@@ -24,7 +24,7 @@ def test_macos(monkeypatch):
 
 
 def test_missing_programs_are_named_with_their_packages(monkeypatch, tmp_path, state):
-    monkeypatch.setattr(programs, "SYSTEM_PATH", str(tmp_path))
+    monkeypatch.setattr(system, "SYSTEM_PATH", str(tmp_path))
     with pytest.raises(TrivetError, match=r"needs .*nft.*\n.*apt-get install busybox-static containerd .*nftables"):
         commands.up(path_of("minimal"), empty=True)
     assert not state.exists()
@@ -32,9 +32,9 @@ def test_missing_programs_are_named_with_their_packages(monkeypatch, tmp_path, s
 
 def test_a_busybox_that_needs_libraries_cannot_make_an_image(monkeypatch, tmp_path):
     (tmp_path / "busybox").symlink_to("/usr/bin/env")
-    monkeypatch.setattr(programs, "SYSTEM_PATH", f"{tmp_path}:{programs.SYSTEM_PATH}")
+    monkeypatch.setattr(system, "SYSTEM_PATH", f"{tmp_path}:{system.SYSTEM_PATH}")
     with pytest.raises(TrivetError, match=r"a static busybox.\n.*install busybox-static$"):
-        programs.require_system_programs()
+        system.require_system_programs()
 
 
 @pytest.mark.slow
