@@ -103,8 +103,11 @@ class Kube:
         *,
         query: Mapping[str, str] | None = None,
         content_type: str = "application/json",
+        form: Mapping[str, str] | None = None,
+        timeout: float | None = None,
     ) -> httpx2.Response:
-        options = {"json": body, "params": query, "headers": {"Content-Type": content_type}}
+        options: dict[str, Any] = {"params": query, **({"timeout": timeout} if timeout else {})}
+        options |= {"json": body, "headers": {"Content-Type": content_type}} if form is None else {"data": form}
         server = await self.server()
         try:
             return await self._send(server, method, path, **options)
