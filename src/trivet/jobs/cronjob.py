@@ -1,0 +1,167 @@
+"""The objects that run one of our jobs on a schedule, on the public Python image."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from trivet.jobs import packing
+from trivet.jobs.runner import ORDER
+from trivet.kube.client import Object
+from trivet.spec import Cluster
+from trivet.spec.sections.maintenance import Maintenance
+
+PYTHON = "docker.io/library/python:3.13.15-slim"
+NOBODY = 65534
+
+_CODE = "/opt/trivet/code"
+_SECRETS = "/run/secrets/trivet"
+_RESOURCES = {"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"cpu": "1", "memory": "256Mi"}}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    name: str
+    """Of the CronJob, its account and its Secret, and the `job` label of its metrics. At most 52 characters."""
+    entry: str
+    """A module with `async def run(job: Run) -> None`."""
+    schedule: str
+    settings: Mapping[str, Any]
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    namespace: str | None = None
+    """Default: `maintenance.namespace`."""
+    timeout: int = 300
+    retries: int = 0
+    resources: Mapping[str, Any] = field(default_factory=dict)
+    uses_api: bool = False
+    """Gives it a ServiceAccount of its name, to bind roles to."""
+    group: Mapping[str, str] = field(default_factory=dict)
+    """Labels of its metrics, beside `job` and `cluster`."""
+    pod: Mapping[str, Any] = field(default_factory=dict)
+    container: Mapping[str, Any] = field(default_factory=dict)
+    """Both are merged into ours: mappings by key, and lists are appended."""
+
+
+def maintenance_of(cluster: Cluster) -> Maintenance:
+    """With its defaults, where the file has no such section."""
+    return cluster.maintenance or Maintenance.model_construct()
+
+
+def objects(cluster: Cluster, jobs: Iterable[Job]) -> list[Object]:
+    """Each once, and after what it needs: namespaces, code, Secrets, ServiceAccounts and CronJobs."""
+    found = [each for job in jobs for each in _objects(cluster, job)]
+    unique = {(each["kind"], each["metadata"].get("namespace"), each["metadata"]["name"]): each for each in found}
+    return list(unique.values())
+
+
+def locked_down(container: Mapping[str, Any]) -> Object:
+    """A container that the restricted pod security level accepts."""
+    context = {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": True, "capabilities": {"drop": ["ALL"]}}
+    ours = {"securityContext": context, "resources": _RESOURCES, "terminationMessagePolicy": "FallbackToLogsOnError"}
+    return merged(ours, container)
+
+
+def merged(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> Object:
+    result = dict(ours)
+    for key, value in theirs.items():
+        if isinstance(value, Mapping) and isinstance(ours.get(key), Mapping):
+            result[key] = merged(ours[key], value)
+        elif isinstance(value, list) and isinstance(ours.get(key), list):
+            result[key] = ours[key] + value
+        else:
+            result[key] = value
+    return result
+
+
+def _objects(cluster: Cluster, job: Job) -> list[Object]:
+    maintenance = maintenance_of(cluster)
+    namespace = job.namespace or maintenance.namespace
+
+    def named(kind: str, name: str, api: str = "v1") -> Object:
+        return {"apiVersion": api, "kind": kind, "metadata": {"name": name, "namespace": namespace}}
+
+    # Named by content, so that no zip changes under a running job.
+    code = {
+        f"trivet-code-{name}-{hashlib.sha256(archive).hexdigest()[:10]}": {f"{name}.zip": _encoded(archive)}
+        for name, archive in packing.archives(job.entry).items()
+    }
+    labels = {"app.kubernetes.io/name": job.name, "app.kubernetes.io/managed-by": "trivet"}
+    template = {"metadata": {"labels": labels}, "spec": _pod(cluster, job, list(code))}
+    schedule = {
+        "schedule": job.schedule,
+        "timeZone": maintenance.time_zone,
+        "concurrencyPolicy": "Forbid",
+        "startingDeadlineSeconds": 3600,
+        "successfulJobsHistoryLimit": 1,
+        "failedJobsHistoryLimit": 3,
+        "jobTemplate": {
+            "metadata": {"labels": labels},
+            "spec": {"activeDeadlineSeconds": job.timeout, "backoffLimit": job.retries, "template": template},
+        },
+    }
+    secrets = {key: _encoded(value.encode()) for key, value in job.secrets.items()}
+    return [
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}},
+        *(named("ConfigMap", name) | {"immutable": True, "binaryData": data} for name, data in code.items()),
+        *([named("Secret", job.name) | {"data": secrets}] if secrets else []),
+        *([named("ServiceAccount", job.name)] if job.uses_api else []),
+        merged(named("CronJob", job.name, "batch/v1"), {"metadata": {"labels": labels}, "spec": schedule}),
+    ]
+
+
+def _pod(cluster: Cluster, job: Job, code: Sequence[str]) -> Object:
+    maintenance = maintenance_of(cluster)
+    order = {
+        "format": 1,
+        "name": job.name,
+        "entry": job.entry,
+        "settings": job.settings,
+        "secrets": _SECRETS,
+        "pushgateway": cluster.monitoring and cluster.monitoring.pushgateway,
+        "group": {"cluster": cluster.name, **job.group},
+    }
+    volumes: dict[str, Object] = {
+        _CODE: {"name": "code", "projected": {"sources": [{"configMap": {"name": name}} for name in code]}},
+        "/tmp": {"name": "tmp", "emptyDir": {}},
+    }
+    if job.secrets:
+        volumes[_SECRETS] = {"name": "secrets", "secret": {"secretName": job.name}}
+    container = {
+        "name": "job",
+        "image": maintenance.images.python or PYTHON,
+        "command": ["python3", "-m", packing.RUNNER],
+        "env": [
+            {"name": "PYTHONPATH", "value": ":".join(f"{_CODE}/{name}.zip" for name in packing.archives(job.entry))},
+            {"name": "HOME", "value": "/tmp"},
+            # Kubernetes would rewrite $(NAME) and $$.
+            {"name": ORDER, "value": json.dumps(order, sort_keys=True).replace("$", "\\u0024")},
+        ],
+        "volumeMounts": [{"name": volume["name"], "mountPath": path} for path, volume in volumes.items()],
+    }
+    pod = {
+        "restartPolicy": "Never",
+        "priorityClassName": maintenance.priority_class,
+        "automountServiceAccountToken": job.uses_api,
+        **({"serviceAccountName": job.name} if job.uses_api else {}),
+        "enableServiceLinks": False,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": NOBODY,
+            "runAsGroup": NOBODY,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "containers": [locked_down(merged(container, job.container)) | _resources(job)],
+        "volumes": list(volumes.values()),
+    }
+    return merged(pod, job.pod)
+
+
+def _resources(job: Job) -> Object:
+    """The user's stand alone: merged with ours, a request could exceed a limit."""
+    return {"resources": dict(job.resources)} if job.resources else {}
+
+
+def _encoded(data: bytes) -> str:
+    return base64.b64encode(data).decode()

@@ -1,0 +1,32 @@
+"""What a job tells the Pushgateway."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from prometheus_client import CollectorRegistry, Gauge, pushadd_to_gateway
+
+_PUSH_SECONDS = 10
+
+
+@dataclass
+class Metrics:
+    """A job's gauges. Names get the prefix `trivet_`."""
+
+    _registry: CollectorRegistry = field(default_factory=CollectorRegistry)
+    _gauges: dict[str, Gauge] = field(default_factory=dict)
+
+    def set(self, name: str, meaning: str, value: float, /, **labels: str) -> None:
+        if name not in self._gauges:
+            self._gauges[name] = Gauge(f"trivet_{name}", meaning, list(labels), registry=self._registry)
+        (self._gauges[name].labels(**labels) if labels else self._gauges[name]).set(value)
+
+    def end(self, seconds: float, *, succeeded: bool) -> None:
+        self.set("job_succeeded", "1 if the latest run succeeded, else 0.", succeeded)
+        self.set("job_duration_seconds", "How long the latest run took.", seconds)
+        if succeeded:
+            self.set("job_last_success_timestamp_seconds", "When a run last succeeded.", time.time())
+
+    def push(self, gateway: str, job: str, group: Mapping[str, str]) -> None:
+        """A POST, so that a failed run leaves the time of the last success in place. Raises OSError."""
+        pushadd_to_gateway(gateway.rstrip("/"), job, self._registry, dict(group), timeout=_PUSH_SECONDS)

@@ -1,0 +1,72 @@
+"""Runs a job inside the cluster: `python -m trivet.jobs.runner`, with what to do in the environment."""
+
+import asyncio
+import http.client
+import importlib
+import json
+import os
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from trivet.errors import TrivetError
+from trivet.jobs.metrics import Metrics
+
+ORDER = "TRIVET_JOB"
+"""The variable that holds the order, as JSON."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """What an entry module's `async def run(job: Run) -> None` is given. It fails by raising."""
+
+    settings: Mapping[str, Any]
+    secrets: Path
+    metrics: Metrics = field(default_factory=Metrics)
+
+    def secret(self, key: str) -> str:
+        return (self.secrets / key).read_bytes().decode()
+
+    def say(self, text: str) -> None:
+        print(text, file=sys.stderr, flush=True)
+
+
+def main() -> int:
+    order = json.loads(os.environ[ORDER])
+    job, start = Run(order["settings"], Path(order["secrets"])), time.monotonic()
+    status = asyncio.run(_attempt(order["entry"], job))
+    if order.get("pushgateway"):
+        job.metrics.end(time.monotonic() - start, succeeded=status == 0)
+        try:
+            job.metrics.push(order["pushgateway"], order["name"], order["group"])
+        except (OSError, http.client.HTTPException) as error:
+            job.say(f"warning: the Pushgateway at {order['pushgateway']} did not take the metrics: {error}")
+    return status
+
+
+async def _attempt(entry: str, job: Run) -> int:
+    task = asyncio.current_task()
+    assert task
+    # Kubernetes sends it at the deadline, and leaves time to tidy up and report.
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+    try:
+        await importlib.import_module(entry).run(job)
+    except TrivetError as error:
+        job.say(f"error: {error}")
+        return error.exit_status
+    except asyncio.CancelledError:
+        job.say("error: stopped before the end, by its deadline or by an eviction")
+        return 1
+    except Exception:
+        traceback.print_exc()
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
