@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal, Protocol
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 BOOT_FILE = Path("/run/lab/machine.json")
 """Inside a machine: its `Boot`."""
@@ -36,10 +36,10 @@ class Nic(BaseModel, frozen=True):
 class BootImage(BaseModel, frozen=True):
     """The system that the machine boots. The lab's image files hold just this, as JSON."""
 
-    system: Literal["talos"] = "talos"
+    system: Literal["talos", "kubeadm", "linux"] = "talos"
     version: str
     platform: str
-    schematic: str
+    schematic: str = ""
     extensions: tuple[str, ...] = ()
     installed: bool
     """True for a disk image; false for an installer that must still write itself to a disk."""
@@ -72,7 +72,8 @@ class Lease(BaseModel, frozen=True):
 class Programs(BaseModel, frozen=True):
     """Real programs, at the same paths inside a machine as outside."""
 
-    talosctl: Path
+    talosctl: Path | None = None
+    """Where the file has Talos."""
     etcd: Path
     etcdctl: Path
     etcdutl: Path
@@ -87,6 +88,23 @@ class Programs(BaseModel, frozen=True):
     """Where the file has backups."""
 
 
+class Kubeadm(BaseModel, frozen=True):
+    """The cluster that somebody else built, which the machines of the system `kubeadm` form on their own."""
+
+    version: str
+    endpoint: str
+    """The URL of the site's balancer, which leads to port 6443 of whichever control plane is up."""
+    control_planes: dict[str, str]
+    """Addresses by machine name. Every other machine is a worker."""
+    pod_subnet: str
+    service_subnet: str
+    pki: dict[str, str] = Field(repr=False)
+    """PEM by path under /etc/kubernetes/pki: `ca`, `etcd/ca` and `front-proxy-ca` as .crt and .key, and `sa.key`."""
+    storage_classes: tuple[str, ...]
+    """The first is the default."""
+    load_balancer_pool: tuple[str, ...]
+
+
 class Boot(BaseModel, frozen=True):
     """All that a machine knows when it starts."""
 
@@ -99,7 +117,11 @@ class Boot(BaseModel, frozen=True):
     trusted_ca: str
     """The authority behind the outside world's certificates, as PEM."""
     shared: Path
-    """A writable folder that all machines of the lab see, for what is built once (container images)."""
+    """A writable folder that all machines of the lab see, for what is built once (container images).
+
+    The NFS export SERVER:/PATH is its folder nfs/SERVER/PATH. An export that has no folder does not exist.
+    """
+    kubeadm: Kubeadm | None = None
 
 
 class Rack(Protocol):

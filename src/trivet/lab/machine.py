@@ -29,7 +29,7 @@ def _visible_paths(boot: Boot) -> list[Path]:
     programs = cache_folder() / "programs"
     wanted = [Path("/usr"), Path(sys.prefix), Path(sys.base_prefix), _PACKAGE, programs]
     wanted += [Path(folder) for folder in (*site.getsitepackages(), site.getusersitepackages()) if folder in sys.path]
-    wanted += [path for _, path in boot.programs]
+    wanted += [path for _, path in boot.programs if path]
     link = Path(sys.executable)
     while link.is_symlink():
         link = Path(os.path.normpath(link.parent / link.readlink()))

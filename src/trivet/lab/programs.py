@@ -9,7 +9,7 @@ from pathlib import Path
 
 from trivet.errors import TrivetError
 from trivet.lab.hardware import Programs
-from trivet.lab.system import cni_folder, require_system_programs, system_program
+from trivet.lab.system import SYSTEM_PATH, cni_folder, require_system_programs, system_program
 from trivet.programs import conda
 from trivet.programs.locate import Program, minor_of
 from trivet.programs.process import run
@@ -24,15 +24,19 @@ _DEBIAN_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 _VERSION = re.compile(r"(\d+)\.(\d+)\.(\d+)")
 
 
-async def gather(talosctl: Path, kubernetes: Path, rclone: Path | None = None) -> Programs:
+async def gather(talosctl: Path | None, kubernetes: Path, rclone: Path | None = None) -> Programs:
     require_system_programs()
     etcd = await _etcd_folder()
     return Programs.model_validate(
         {name: system_program(name) for name in ("containerd", "ctr", "runc", "busybox")}
         | {name: (etcd / name).resolve() for name in _ETCD_PROGRAMS}
-        | {"talosctl": talosctl.resolve(), "cni": cni_folder(), "kubernetes": kubernetes}
-        | {"rclone": rclone and rclone.resolve()}
+        | {"talosctl": talosctl and talosctl.resolve(), "rclone": rclone and rclone.resolve()}
+        | {"cni": cni_folder(), "kubernetes": kubernetes}
     )
+
+
+def pushgateway() -> str | None:
+    return shutil.which("prometheus-pushgateway", path=SYSTEM_PATH) or shutil.which("pushgateway", path=SYSTEM_PATH)
 
 
 async def fetch_kubernetes(version: str) -> Path:
