@@ -1,6 +1,7 @@
 """A kubeconfig or talosconfig for the user, printed or merged into their own."""
 
 import os
+from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from trivet.errors import InputError, RefusedError
 from trivet.files import write_whole
 from trivet.kube.kubeconfig import Login
+from trivet.oidc import kubelogin
 from trivet.secrets.lookup import Secrets
 from trivet.session import connect, distribution_of
 from trivet.spec import Cluster
@@ -25,6 +27,17 @@ async def kubeconfig(cluster: Cluster, context: str, lifetime: timedelta) -> Doc
     return Login.of(cluster.endpoint, admin).document(context, f"admin@{context}")
 
 
+async def oidc_kubeconfig(cluster: Cluster, context: str, scopes: Sequence[str]) -> Document:
+    """Holds no secret, so it can be handed to anybody."""
+    if not (cluster.kubernetes and cluster.kubernetes.oidc):
+        raise InputError(f"--oidc needs a kubernetes.oidc section, and {cluster.path.name} has none")
+    authority = distribution_of(cluster, await Secrets.open(cluster)).kubernetes_authority()
+    login = Login(cluster.kubernetes.api.public_url or cluster.endpoint, authority.certificate)
+    document = login.document(context, f"oidc@{context}")
+    document["users"][0]["user"] = kubelogin(cluster.kubernetes.oidc, scopes)
+    return document
+
+
 async def talosconfig(cluster: Cluster, context: str, lifetime: timedelta) -> Document:
     if not cluster.talos:
         raise InputError(f"{cluster.name} is not a Talos cluster")
@@ -32,6 +45,7 @@ async def talosconfig(cluster: Cluster, context: str, lifetime: timedelta) -> Do
     endpoints = [str(node.address) for node in cluster.voters if node.address]
     if len(endpoints) < len(cluster.voters):
         async with connect(cluster) as session:
+            assert session.observer
             guests = (await session.observer.fleet.observe()).guests
         leased = [guests[node.name].address for node in cluster.voters if not node.address and node.name in guests]
         endpoints += [each for each in leased if each]

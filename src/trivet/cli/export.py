@@ -36,19 +36,35 @@ def render(
 
 
 @app.command()
-def kubeconfig(file: File = DEFAULT_FILE, merge: Merge = False, context: Context = None, ttl: Ttl = "30d") -> None:
-    """Print an administrator's kubeconfig."""
+def kubeconfig(
+    file: File = DEFAULT_FILE,
+    merge: Merge = False,
+    context: Context = None,
+    ttl: Ttl = "30d",
+    oidc: Annotated[bool, typer.Option("--oidc", help="Sign in through kubelogin; the context is NAME-oidc.")] = False,
+    scope: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="With --oidc: a scope to ask for, in place of the usual.")
+    ] = None,
+) -> None:
+    """Print an administrator's kubeconfig, or one for single sign-on."""
     import asyncio
 
     from trivet import access
+    from trivet.errors import InputError
     from trivet.spec import load
     from trivet.spec.yamlio import dump
 
     cluster = load(file)
-    name = context or cluster.name
-    config = asyncio.run(access.kubeconfig(cluster, name, duration(ttl, "--ttl")))
+    name = context or (f"{cluster.name}-oidc" if oidc else cluster.name)
+    if oidc:
+        config = asyncio.run(access.oidc_kubeconfig(cluster, name, scope or ()))
+    elif scope:
+        raise InputError("--scope goes only with --oidc")
+    else:
+        config = asyncio.run(access.kubeconfig(cluster, name, duration(ttl, "--ttl")))
     if merge:
-        show(f"Merged the context {name} into {access.merge_kubeconfig(config)}; it lasts {ttl}.")
+        remark = "it needs kubelogin" if oidc else f"it lasts {ttl}"
+        show(f"Merged the context {name} into {access.merge_kubeconfig(config)}; {remark}.")
     else:
         print(dump(config), end="")
 

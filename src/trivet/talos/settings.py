@@ -5,8 +5,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from trivet.identity import labels_of, taints_of
+from trivet.oidc import api_server_arguments
 from trivet.spec import Addressing, Cluster, Node, Role
-from trivet.talos import factory
+from trivet.talos import care, factory
 from trivet.talos.config import Config, Document
 from trivet.talos.links import add_network
 
@@ -16,6 +17,7 @@ _RESERVED_LABEL = re.compile(r"(.*\.)?(kubernetes|k8s)\.io/")
 _KUBELETS_LABEL = re.compile(r"(.*\.)?(node|kubelet)\.kubernetes\.io/|topology\.kubernetes\.io/(zone|region)$")
 # The others time out first, so the witness seldom stands for election. Longer would delay its vote.
 _WITNESS_ELECTION_TIMEOUT = "2500"
+_APPROVERS_ACCESS = {"allowedRoles": ["os:reader"], "allowedKubernetesNamespaces": ["kube-system"]}
 
 
 def node_config(generated: Config, cluster: Cluster, node: Node, mac: str | None) -> Config:
@@ -23,6 +25,7 @@ def node_config(generated: Config, cluster: Cluster, node: Node, mac: str | None
     _set_cluster_wide(config.main, cluster, node.is_voter)
     _set_machine(config.main, cluster, node)
     _set_scheduling(config.main, cluster, node)
+    _set_add_ons(config.main, cluster, node)
     add_network(config, cluster, node, mac)
     return config
 
@@ -50,6 +53,7 @@ def _set_cluster_wide(main: Document, cluster: Cluster, is_voter: bool) -> None:
     sans = [str(each) for each in dict.fromkeys([api.name, api.vip, public_name, *api.sans]) if each]
     _put(main, "cluster.apiServer.certSANs", sans)
     _put(main, "cluster.controlPlane.localAPIServerPort", api.port != 6443 and api.port)
+    _put(main, "cluster.apiServer.extraArgs", kubernetes.oidc and api_server_arguments(kubernetes.oidc))
     _put(main, "cluster.proxy.disabled", not kubernetes.kube_proxy)
     _put(main, "cluster.allowSchedulingOnControlPlanes", _voters_take_workloads(cluster))
     for subnet in kubernetes.pod_subnet:
@@ -95,6 +99,22 @@ def _set_scheduling(main: Document, cluster: Cluster, node: Node) -> None:
     _put(machine, "nodeLabels", labels)
     _put(machine, "nodeAnnotations", dict(node.annotations))
     _put(machine, "kubelet.extraConfig.registerWithTaints", taints)
+
+
+def _set_add_ons(main: Document, cluster: Cluster, node: Node) -> None:
+    assert cluster.talos
+    # No cloud controller would lift the taint that this puts on a machine outside Proxmox.
+    if node.vm and cluster.proxmox and cluster.proxmox.cloud_controller:
+        _put(main, "machine.kubelet.extraArgs.cloud-provider", "external")
+    grants = [care.api_access(cluster)]
+    if cluster.talos.kubelet_serving_certs:
+        _put(main, "machine.kubelet.extraArgs.rotate-server-certificates", "true")
+        grants.append(_APPROVERS_ACCESS)
+    if node.is_voter and any(grants):
+        access = {
+            key: list(dict.fromkeys(each for g in grants for each in g.get(key, ()))) for key in _APPROVERS_ACCESS
+        }
+        _put(main, "machine.features.kubernetesTalosAPIAccess", {"enabled": True, **access})
 
 
 def _voters_take_workloads(cluster: Cluster) -> bool:
