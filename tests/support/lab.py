@@ -5,11 +5,26 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import urlencode, urlsplit
 
+from trivet.examples_folder import path_of
 from trivet.lab import control, inside
 from trivet.lab.folder import LabFolder
 from trivet.lab.record import Record
+from trivet.lab.web import Origin
 from trivet.spec import load
+
+_GET = """
+import sys, urllib.request
+sys.stdout.buffer.write(urllib.request.urlopen(sys.argv[1], sys.stdin.buffer.read() or None, 60).read())
+"""
+
+
+def example_lab(tmp_path_factory, name: str):
+    """The body of a fixture: a lab that is up with the example as it is."""
+    with Lab(tmp_path_factory.mktemp(name), path_of(name).read_text()) as lab:
+        lab.up(timeout=1500)
+        yield lab
 
 
 class Lab:
@@ -108,6 +123,26 @@ class Lab:
         done = self.run("sops", "--config", os.devnull, "decrypt", "--output-type", "json", self.folder.secrets)
         del self.outputs[-2:]
         return json.loads(done.stdout)
+
+    def get(self, url: str, form=()) -> str:
+        """What `url` answers inside the lab. With a form, the request is a POST."""
+        return self.run(sys.executable, "-c", _GET, url, stdin=urlencode(form)).stdout
+
+    def oidc_token(self, user: str, *groups: str) -> str:
+        issuer = load(self.file).kubernetes.oidc.issuer.rstrip("/")
+        reply = self.get(f"{issuer}/token", [("username", user), *(("group", group) for group in groups)])
+        del self.outputs[-2:]
+        return json.loads(reply)["id_token"]
+
+    def bucket(self, url: str) -> Path:
+        """The folder that holds the objects under an S3 URL."""
+        origin = Origin.of(url)
+        return self.folder.s3 / f"{origin.server}:{origin.port}" / urlsplit(url).path.strip("/")
+
+    def export(self, nfs: str) -> Path:
+        """The folder that plays `SERVER:/PATH`."""
+        server, _, path = nfs.partition(":/")
+        return self.folder.export(server.strip("[]"), f"/{path}")
 
     def proxmox_token(self) -> str:
         return self.secrets()["values"][load(self.folder.cluster_file).proxmox.token.secret]

@@ -21,6 +21,8 @@ class ServerCertificate:
     fingerprint: str
     """SHA-256, as upper-case pairs joined by colons."""
     context: ssl.SSLContext = field(repr=False)
+    pem: bytes = field(repr=False)
+    """The certificate and its key, for a server that is another program."""
 
 
 class Authority:
@@ -33,6 +35,10 @@ class Authority:
             builder = builder.add_extension(_SIGNS_CERTIFICATES, critical=True)
         self.pem = builder.sign(self._key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM).decode()
 
+    @property
+    def key_pem(self) -> str:
+        return _private_pem(self._key).decode()
+
     def issue(self, name: str, *other_names: str) -> ServerCertificate:
         """A certificate for these host names and addresses."""
         key = ec.generate_private_key(ec.SECP256R1())
@@ -44,11 +50,12 @@ class Authority:
             .sign(self._key, hashes.SHA256())
         )
         encoding = serialization.Encoding.PEM
-        private = key.private_bytes(encoding, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+        private = _private_pem(key)
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         with _piped(certificate.public_bytes(encoding)) as certificate_path, _piped(private) as key_path:
             context.load_cert_chain(certificate_path, key_path)
-        return ServerCertificate(certificate.fingerprint(hashes.SHA256()).hex(":").upper(), context)
+        fingerprint = certificate.fingerprint(hashes.SHA256()).hex(":").upper()
+        return ServerCertificate(fingerprint, context, certificate.public_bytes(encoding) + private)
 
     def client_context(self) -> ssl.SSLContext:
         """Trusts this authority and no other."""
@@ -69,6 +76,12 @@ class Authority:
             .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
             .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()), critical=False)
         )
+
+
+def _private_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
+    return key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
 
 
 def _common_name(name: str) -> x509.Name:

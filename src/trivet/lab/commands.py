@@ -22,7 +22,7 @@ _DONE = {"kill": "has no power", "cut": "is cut off", "heal": "has its power and
 def up(file: Path | None, *, empty: bool) -> int:
     from concurrent.futures import ThreadPoolExecutor
 
-    from trivet.lab import session
+    from trivet.lab import exports, session
     from trivet.spec import load
 
     _require_outside()
@@ -32,11 +32,11 @@ def up(file: Path | None, *, empty: bool) -> int:
     _say(f"Preparing lab {folder.name} for {file}")
     record = session.prepare(folder, cluster)
     with ThreadPoolExecutor() as meanwhile:
-        exported = meanwhile.submit(session.export_credentials, folder, record)
+        exported = meanwhile.submit(exports.export_credentials, folder, record)
         status = 0 if empty else _apply(folder, record)
         exported.result()
     if not empty and not all(node.addresses for node in cluster.nodes):
-        session.export_credentials(folder, record, renew=True)  # Only now are the nodes' addresses known.
+        exports.export_credentials(folder, record, renew=True)  # Only now are the nodes' addresses known.
     if status:
         _say(f"The apply did not finish. The lab stays up, with its logs in {folder.path}; `trivet lab down` ends it.")
     else:
@@ -76,13 +76,13 @@ def down(file: Path | None) -> None:
 def run(file: Path | None, command: list[str]) -> NoReturn:
     folder, record = _running(file)
     if not record.is_current() or (file and file.resolve() != record.source):
-        from trivet.lab import session
+        from trivet.lab import exports, session
         from trivet.spec import load
 
         source = file or record.source
         if file or source.exists():
             record = session.prepare(folder, load(source))
-        session.export_credentials(folder, record)
+        exports.export_credentials(folder, record)
     words = inside.command_line(folder, record, command)
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)

@@ -1,7 +1,10 @@
 """Where a lab keeps its files: one folder for each cluster name, under XDG_STATE_HOME."""
 
+import fcntl
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -32,6 +35,8 @@ class LabFolder:
 
         self.machines = path / "machines"
         self.shared = path / "shared"
+        self.addons = path / "addons"
+        self.s3 = path / "s3"
         self.kubernetes = path / "kubernetes"
         self.proxmox = path / "proxmox"
 
@@ -48,3 +53,15 @@ class LabFolder:
         self.inside_kubeconfig = path / "inside.kubeconfig"
         self.talosconfig = path / "talosconfig"
         self.kubeconfig = path / "kubeconfig"
+
+    def export(self, server: str, path: str) -> Path:
+        """The folder that plays an NFS export."""
+        return self.shared / "nfs" / server / os.path.normpath(path).lstrip("/")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps two commands from preparing one lab at once."""
+        # Not the folder itself, which `trivet secret set` locks while we wait for it.
+        with self.lock.open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield

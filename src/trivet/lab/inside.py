@@ -18,7 +18,7 @@ from trivet.secrets import age
 INSIDE_VARIABLE = "TRIVET_LAB"
 TRIVET = (sys.executable, "-P", "-m", "trivet")
 
-_NOT_INHERITED = re.compile(r"SOPS_.*|(?i:(https?|all|no)_proxy)")
+_NOT_INHERITED = re.compile(r"(SOPS|HELM|RCLONE|AWS)_.*|(?i:(https?|all|no)_proxy)")
 
 
 def link(path: Path, target: Path) -> None:
@@ -53,6 +53,9 @@ def environment(folder: LabFolder, record: Record, outer: Mapping[str, str] = os
         "KUBECACHEDIR": folder.state / "kubectl",
         "TALOSCONFIG": folder.talosconfig,
         "XDG_STATE_HOME": folder.state,
+        **{f"HELM_{kind}_HOME": folder.state / "helm" / kind.lower() for kind in ("CACHE", "CONFIG", "DATA")},
+        "DOCKER_CONFIG": folder.state / "docker",  # helm would offer its logins to the lab's registries.
+        "RCLONE_CONFIG": folder.state / "rclone.conf",
     }
     path = os.pathsep.join([str(folder.bin), *os.get_exec_path(outer), "/usr/sbin"])
     return inherited | {name: str(value) for name, value in own.items()} | {"PATH": path, INSIDE_VARIABLE: folder.name}
@@ -70,15 +73,14 @@ def command_line(folder: LabFolder, record: Record, command: Sequence[str]) -> l
     return sandbox.entering(folder, command, covers)
 
 
+def run(folder: LabFolder, record: Record, command: Sequence[str], stdin: str = "") -> subprocess.CompletedProcess[str]:
+    words, env = command_line(folder, record, command), environment(folder, record)
+    return subprocess.run(words, env=env, input=stdin, capture_output=True, text=True)
+
+
 def trivet(folder: LabFolder, record: Record, *arguments: str, stdin: str = "") -> str:
     """Runs the ordinary command inside, and returns what it prints."""
-    done = subprocess.run(
-        command_line(folder, record, [*TRIVET, *arguments]),
-        env=environment(folder, record),
-        input=stdin,
-        capture_output=True,
-        text=True,
-    )
+    done = run(folder, record, [*TRIVET, *arguments], stdin)
     if done.returncode:
         failure = TrivetError(f"`trivet {' '.join(arguments)}` failed in the lab:\n{done.stderr.strip()}")
         failure.exit_status = max(done.returncode, 1)

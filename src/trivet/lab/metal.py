@@ -22,15 +22,22 @@ def waiting_machine(node: Node) -> Hardware:
     if talos.board:  # It has no installer: its owner writes the image to a card.
         update = {"schematic": schematic_of(node).id, "extensions": talos.extensions, "installed": True}
         image = image.model_copy(update=update)
+    fitted = {"nics": (_nic(node, seed),), "disks": (system_disk, _data_disk(system_disk, node.install_disk, seed))}
+    return plain_machine(node.name, node.host or node.name, image).model_copy(update=fitted)
+
+
+def plain_machine(name: str, host: str, image: BootImage) -> Hardware:
+    """One of which the file says nothing."""
+    seed = hashlib.sha256(name.encode()).digest()
     return Hardware(
-        id=f"metal-{node.name}",
-        name=node.name,
-        host=node.host or node.name,
+        id=f"metal-{name}",
+        name=name,
+        host=host,
         uuid=str(uuid.UUID(bytes=seed[:16], version=4)),
         cores=4,
         memory=8 * 2**30,
-        nics=(_nic(node, seed),),
-        disks=(system_disk, _data_disk(system_disk, node.install_disk, seed)),
+        nics=(Nic(name="enp2s0", mac=f"02:{seed[:5].hex(':')}", driver="igc"),),
+        disks=(_system_disk(InstallDisk.model_construct(path="/dev/sda"), seed),),
         image=image,
     )
 

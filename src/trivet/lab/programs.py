@@ -26,7 +26,7 @@ _VERSION = re.compile(r"(\d+)\.(\d+)\.(\d+)")
 
 async def gather(talosctl: Path | None, kubernetes: Path, rclone: Path | None = None) -> Programs:
     require_system_programs()
-    etcd = await _etcd_folder()
+    etcd = await etcd_folder()
     return Programs.model_validate(
         {name: system_program(name) for name in ("containerd", "ctr", "runc", "busybox")}
         | {name: (etcd / name).resolve() for name in _ETCD_PROGRAMS}
@@ -47,9 +47,11 @@ async def fetch_kubernetes(version: str) -> Path:
         nearest = nearest_version(version, await _kubernetes_versions())
         if nearest is None:
             raise
-    prefix = await _install_kubernetes(nearest)
-    print(f"Kubernetes {version} cannot be had here, so v{nearest} plays it.", file=sys.stderr)
-    return prefix
+    return await _install_kubernetes(nearest)
+
+
+def kubernetes_version_at(prefix: Path) -> str:
+    return "v" + ".".join(_VERSION.findall(prefix.name)[0])
 
 
 def nearest_version(wanted: str, versions: list[str]) -> str | None:
@@ -72,8 +74,7 @@ async def _install_kubernetes(version: str) -> Path:
 async def _kubernetes_versions() -> list[str]:
     import rattler
 
-    cached = [_VERSION.findall(prefix.name)[0] for prefix in conda.installed_prefixes("kubernetes-server")]
-    versions = [".".join(parts) for parts in cached]
+    versions = [kubernetes_version_at(prefix)[1:] for prefix in conda.installed_prefixes("kubernetes-server")]
     gateway = rattler.Gateway(cache_dir=conda.cache_folder() / "downloads" / "index")
     try:
         found = await gateway.query(
@@ -84,7 +85,7 @@ async def _kubernetes_versions() -> list[str]:
     return versions + [str(record.version) for records in found for record in records]
 
 
-async def _etcd_folder() -> Path:
+async def etcd_folder() -> Path:
     if on_path := shutil.which("etcd"):
         folder, minor = Path(on_path).parent, await minor_of(_ETCD, Path(on_path))
         complete = all((folder / name).exists() for name in _ETCD_PROGRAMS)

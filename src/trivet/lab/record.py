@@ -34,6 +34,12 @@ class Record:
     digests: dict[str, str] = field(default_factory=dict)
     """Of the files that the lab was last prepared from, by path."""
     current_until: float = 0
+    exports: list[str] = field(default_factory=lambda: ["kubeconfig", "talosconfig"])
+    """The commands of trivet's that print credentials for this kind of cluster."""
+    has_formed: bool = False
+    """Whether an `existing` cluster has been seen ready."""
+    notes: list[str] = field(default_factory=list)
+    """What the user has been told of where the lab bends."""
 
     def is_current(self) -> bool:
         """Whether preparing the lab again would change nothing."""

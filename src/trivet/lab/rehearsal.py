@@ -1,66 +1,43 @@
 """The lab's copy of a cluster file: the same, but for credentials, trust anchors and where files are."""
 
-import dataclasses
-import hashlib
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import BaseModel
 
+from trivet.lab.credentials import key_for, secret_refs
 from trivet.lab.folder import LabFolder
 from trivet.spec import Cluster, SecretRef
 from trivet.spec.scalars import SpelledFloat, SpelledInt
 from trivet.spec.yamlio import read_documents
 
-_EMBEDDED_SECRET = re.compile(r"\$\{secret:([^}]+)\}")
 _HEADER = "# The lab's copy, made again by each `trivet lab up` and `trivet lab run`. Edit the original.\n"
 _WORD = re.compile(r"[A-Za-z/][\w./-]*")
 _PATCHES = ("talos.patches", "talos.controlPlanePatches", "talos.workerPatches", "nodes.*.talos.patches")
-_MANIFESTS = ("addons.*.manifests", "addons.*.manifests.path")
-
-
-def secret_refs(value: object) -> set[SecretRef]:
-    """Every secret that a loaded file, or a part of one, refers to."""
-    return set(_refs(value))
-
-
-def _refs(value: object) -> Iterator[SecretRef]:
-    if isinstance(value, SecretRef):
-        yield value
-    elif isinstance(value, str):
-        yield from (SecretRef(secret=key) for key in _EMBEDDED_SECRET.findall(value))
-    elif isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
-        yield from _refs(vars(value))
-    elif isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _refs(item)
 
 
 def inputs(cluster: Cluster) -> set[Path]:
     """The files that the copy and the world are made from."""
     origins = {patch.origin for node in cluster.nodes if node.talos for patch in node.talos.patches}
     patch_files = {cluster.path.parent / Path(origin).expanduser() for origin in origins}
-    return {path.absolute() for path in (cluster.path, *patch_files) if path.is_file()}
+    addons = (cluster.addons or {}).values()
+    manifests = [each.path for addon in addons for each in addon.manifests if each.path]
+    charts = [
+        path for each in addons if each.chart and each.chart.startswith("/") for path in Path(each.chart).rglob("*")
+    ]
+    return {path.absolute() for path in (cluster.path, *patch_files, *manifests, *charts) if path.is_file()}
 
 
-def key_for(ref: SecretRef) -> str:
-    """Under which the lab's own secrets hold what stands in for `ref`."""
-    if ref.file:
-        return f"file-{hashlib.sha256(bytes(ref.file)).hexdigest()[:12]}"
-    return ref.secret or f"env-{ref.env}"
-
-
-def proxmox_token_keys(cluster: Cluster) -> set[str]:
-    sections: list[Any] = [cluster.proxmox, *(host.proxmox for host in cluster.hosts.values())]
-    if cluster.proxmox:
-        sections += [cluster.proxmox.cloud_controller, cluster.proxmox.csi]
-    return {key_for(section.token) for section in sections if section and section.token}
-
-
-def lab_copy(cluster: Cluster, folder: LabFolder, fingerprints: list[str]) -> str:
+def lab_copy(
+    cluster: Cluster,
+    folder: LabFolder,
+    fingerprints: list[str],
+    kubernetes_version: str,
+    addons: Mapping[str, dict[str, Any]],
+) -> str:
+    """`addons` holds, by add-on, the keys to replace."""
     home, refs = cluster.path.parent, secret_refs(cluster)
 
     def absolute(path: Any) -> Any:
@@ -90,10 +67,14 @@ def lab_copy(cluster: Cluster, folder: LabFolder, fingerprints: list[str]) -> st
         "nodes.*.ssh": lambda ssh: _without(ssh, "key"),
         "maintenance.backup.to.directory": lambda path: str(folder.path / "directories" / Path(str(path)).name),
         "addons.*.chart": lambda chart: absolute(chart) if str(chart).startswith(".") else chart,
-        **dict.fromkeys(_MANIFESTS, absolute),
+        "addons": lambda entries: {name: entry | addons.get(str(name), {}) for name, entry in entries.items()},
         **dict.fromkeys(_PATCHES, lambda patch: absolute(patch.removeprefix("@")) if isinstance(patch, str) else patch),
     }
+    if cluster.kubernetes and str(cluster.kubernetes.version) != kubernetes_version:
+        changes["kubernetes.version"] = lambda _: kubernetes_version
     data = replace_secrets(read_documents(cluster.path)[0]) | {"secrets": str(folder.secrets)}
+    if cluster.existing:
+        data["existing"] = (data["existing"] or {}) | {"kubeconfig": str(folder.inside_kubeconfig)}
     for place, change in changes.items():
         data = _changed(data, place.split("."), change)
     return _HEADER + yaml.dump(data, Dumper=_AsTyped, sort_keys=False, allow_unicode=True, width=2**30)

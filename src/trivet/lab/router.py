@@ -31,12 +31,17 @@ class Router:
 
     async def configure(self, site: Site, switch: Switch) -> None:
         self.site = site
-        for address in (*site.lan.router, *site.lan.gateways, *site.lan.nameservers):
+        lan = site.lan
+        for address in (*lan.router, *lan.gateways, *lan.resolvers, *lan.bgp_peers):
             await switch.add_address(str(address))
-        for nameserver in set(site.lan.nameservers) - self._serving:
-            if not nameserver.is_link_local:
-                await self._serve_dns(nameserver)
-                self._serving.add(nameserver)
+        for resolver in set(lan.resolvers) - self._serving:
+            await self._serve_dns(resolver)
+            self._serving.add(resolver)
+
+    def belongs_to_cluster(self, server: str) -> bool:
+        with suppress(ValueError):
+            return self.site.lan.is_of_cluster(ip_address(server))
+        return server.lower().rstrip(".").endswith((".svc", ".cluster.local"))
 
     def locate(self, server: str) -> Address:
         """The address in a URL; a name gets one in the outside world, and DNS answers it from then on."""
@@ -82,12 +87,13 @@ class Router:
     def _free_address(self, mac: str, own: Interface) -> Address:
         if (mac, own) not in self._leased:
             used = self.site.lan.taken | set(self._leased.values()) | {own.ip}
-            subnet = own.network
+            subnet, is_of_cluster = own.network, self.site.lan.is_of_cluster
             pool = itertools.chain(itertools.islice(subnet.hosts(), _FIRST_LEASE - 1, None), subnet.hosts())
-            free = next((address for address in pool if address not in used), None)
+            addresses = (ip_address(str(address)) for address in pool)
+            free = next((address for address in addresses if address not in used and not is_of_cluster(address)), None)
             if free is None:
                 raise TrivetError(f"the lab's DHCP has no free address left in {subnet}")
-            self._leased[mac, own] = ip_address(str(free))
+            self._leased[mac, own] = free
         return self._leased[mac, own]
 
     def answer(self, wire: bytes) -> bytes | None:

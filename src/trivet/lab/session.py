@@ -1,101 +1,58 @@
-"""Brings a lab in line with the user's file, and hands out the means to reach its cluster."""
+"""Brings a lab in line with the user's file."""
 
 import asyncio
-import base64
-import fcntl
-import secrets
+import json
 import sys
 import time
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
-from urllib.parse import urlsplit
 
 from trivet.errors import InputError, TrivetError
 from trivet.files import write_whole
-from trivet.lab import control, inside, programs, rehearsal, sandbox, system
+from trivet.lab import control, inside, rehearsal, sandbox, system
+from trivet.lab.credentials import Credentials, secret_refs
 from trivet.lab.folder import LabFolder, remove_tree
-from trivet.lab.hardware import Programs
+from trivet.lab.own_addons import stand_ins
 from trivet.lab.record import Record, digest_of
-from trivet.lab.site import Blueprint, ProxmoxAccess
+from trivet.lab.site import Blueprint, Built, Site
 from trivet.lab.survey import survey
-from trivet.programs.locate import SOPS, locate, talosctl_for
+from trivet.lab.survey_services import survey_services
+from trivet.lab.tools import Tools, find_tools
 from trivet.secrets import age
 from trivet.spec import Cluster
-from trivet.spec.yamlio import dump, parse_documents
 
-_CREDENTIAL_HOURS = 24
-
-
-class _Found(NamedTuple):
-    for_machines: Programs
-    for_commands: dict[str, Path]
-    kubernetes_version: str
-    kubernetes: Path
-
-
-@contextmanager
-def _locked(folder: LabFolder) -> Iterator[None]:
-    """Keeps two commands from preparing one lab at once."""
-    # Not the folder itself, which `trivet secret set` locks while we wait for it.
-    with folder.lock.open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
+_FORMING_SECONDS = 600
 
 
 def prepare(folder: LabFolder, cluster: Cluster) -> Record:
     """Starts the lab if it is not up, and gives it what the file now takes for granted."""
-    if cluster.talos is None:
-        raise InputError(
-            f"the lab boots only Talos, and {cluster.path.name} has `{'k0s' if cluster.k0s else 'existing'}`"
-        )
+    if cluster.k0s:
+        raise InputError(f"the lab cannot boot k0s, which {cluster.path.name} has")
     if cluster.path.resolve().is_relative_to(folder.path):
         raise InputError(f"{cluster.path} is the lab's own copy; name the original")
     system.require_system_programs()
     digests = {str(path): digest_of(path) for path in rehearsal.inputs(cluster)}
     site = survey(cluster)
-    found = asyncio.run(_find_programs(cluster, folder))
+    tools = asyncio.run(find_tools(cluster, folder))
     folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with _locked(folder):
+    with folder.locked():
         record = Record.read(folder) if control.supervisor_pid(folder) else None
         record = record or _start(folder, cluster)
         record.current_until = 0
-        inside.link(folder.kubernetes / found.kubernetes_version, found.kubernetes)
-        blueprint = Blueprint(site=site, programs=found.for_machines).model_dump(mode="json")
-        access = ProxmoxAccess.model_validate(control.order(folder, "build", blueprint))
-        inside.furnish(folder, found.for_commands, [str(address) for address in site.lan.nameservers])
-        _write_if_changed(folder.proxmox_ca, access.authorities)
-        _write_if_changed(folder.cluster_file, rehearsal.lab_copy(cluster, folder, access.fingerprints))
-        _store_secrets(folder, record, cluster, access)
+        record.exports = ["kubeconfig", "talosconfig"] if cluster.talos else [] if cluster.existing else ["kubeconfig"]
+        credentials = Credentials(cluster, control.order(folder, "seed"))
+        built = _build(folder, cluster, site, tools, credentials)
+        addons = stand_ins(cluster, folder, tools.for_commands.get("helm"))
+        copy = rehearsal.lab_copy(cluster, folder, built.fingerprints, tools.played_version, addons.keys)
+        _write_if_changed(folder.cluster_file, copy)
+        _say_once(record, [*_version_notes(tools), *addons.notes, *built.notes])
+        _store_secrets(folder, record, cluster, credentials)
+        if site.existing and not record.has_formed:
+            record.write(folder)
+            _await_existing(folder, record, set(site.machine_names), set(site.existing.storage_classes))
+            record.has_formed = True
         record.digests = digests
         record.write(folder)
     return record
-
-
-async def _find_programs(cluster: Cluster, folder: LabFolder) -> _Found:
-    """Nothing can be fetched from inside, so all of it is fetched first."""
-    assert cluster.talos and cluster.kubernetes
-    version = str(cluster.kubernetes.version)
-    offered = folder.kubernetes / version
-    kubernetes = offered.resolve() if offered.exists() else await programs.fetch_kubernetes(version)
-    sops, talosctl = await asyncio.gather(
-        locate(SOPS), locate(talosctl_for(cluster.talos.version.release, cluster.talos.contract))
-    )
-    for_commands = {"sops": sops, "talosctl": talosctl, "kubectl": kubernetes / "bin" / "kubectl"}
-    proxmox = cluster.proxmox
-    charts = [cluster.cilium, cluster.addons, cluster.talos.kubelet_serving_certs]
-    if any(charts) or (proxmox and (proxmox.cloud_controller or proxmox.csi)):
-        for_commands["helm"] = await locate(programs.HELM)
-    if cluster.maintenance and cluster.maintenance.backup:
-        for_commands["rclone"] = await locate(programs.RCLONE)
-    return _Found(
-        await programs.gather(talosctl, folder.kubernetes, for_commands.get("rclone")),
-        for_commands,
-        version,
-        kubernetes,
-    )
 
 
 def _start(folder: LabFolder, cluster: Cluster) -> Record:
@@ -114,59 +71,76 @@ def _start(folder: LabFolder, cluster: Cluster) -> Record:
     return record
 
 
+def _build(folder: LabFolder, cluster: Cluster, site: Site, tools: Tools, credentials: Credentials) -> Built:
+    for version in {tools.wanted_version, tools.played_version}:
+        inside.link(folder.kubernetes / version, tools.kubernetes)
+    blueprint = Blueprint(
+        site=site,
+        programs=tools.for_machines,
+        services=survey_services(cluster, credentials),
+        tokens=credentials.proxmox_tokens(),
+    )
+    built = Built.model_validate(control.order(folder, "build", blueprint.model_dump(mode="json")))
+    inside.furnish(folder, tools.for_commands, [str(address) for address in site.lan.resolvers])
+    _write_if_changed(folder.proxmox_ca, built.authorities)
+    if built.kubeconfig:
+        _write_if_changed(folder.inside_kubeconfig, built.kubeconfig)
+    return built
+
+
 def _write_if_changed(path: Path, text: str) -> None:
     if not path.exists() or path.read_text() != text:
         write_whole(path, text)
 
 
-def _store_secrets(folder: LabFolder, record: Record, cluster: Cluster, access: ProxmoxAccess) -> None:
-    refs = rehearsal.secret_refs(cluster)
+def _version_notes(tools: Tools) -> list[str]:
+    if tools.played_version == tools.wanted_version:
+        return []
+    return [f"Kubernetes {tools.wanted_version} cannot be had here, so the lab's copy has {tools.played_version}."]
+
+
+def _say_once(record: Record, notes: list[str]) -> None:
+    for note in notes:
+        if note not in record.notes:
+            print(note, file=sys.stderr, flush=True)
+    record.notes = notes
+
+
+def _store_secrets(folder: LabFolder, record: Record, cluster: Cluster, credentials: Credentials) -> None:
+    refs = secret_refs(cluster)
+    real = [cluster.secrets_path, age.key_file(), *(ref.file for ref in refs if ref.file)]
+    if cluster.existing:
+        real.append(cluster.existing.kubeconfig or Path.home() / ".kube" / "config")
     record.source = cluster.path.resolve()
-    record.real_files |= set(map(str, [cluster.secrets_path, age.key_file(), *(ref.file for ref in refs if ref.file)]))
+    record.real_files |= set(map(str, real))
     record.real_variables |= {ref.env for ref in refs if ref.env}
     if not record.has_secrets:
         inside.trivet(folder, record, "init")
         record.has_secrets = True
-    tokens = rehearsal.proxmox_token_keys(cluster)
-    for key in sorted(set(map(rehearsal.key_for, refs)) - set(record.stored_secrets)):
-        made_up = base64.b64encode(secrets.token_bytes(24)).decode()
-        inside.trivet(folder, record, "secret", "set", key, stdin=access.token if key in tokens else made_up)
-        record.stored_secrets[key] = ""
+    for key, kind in credentials.kinds.items():
+        if record.stored_secrets.get(key) != kind:
+            inside.trivet(folder, record, "secret", "set", key, stdin=credentials.value_at(key))
+            record.stored_secrets[key] = kind
 
 
-def export_credentials(folder: LabFolder, record: Record, *, renew: bool = False) -> None:
-    """Writes kubeconfigs and a talosconfig, unless those that are there are young and fit the file."""
-    sources = [path.stat().st_mtime for path in (folder.cluster_file, folder.secrets) if path.exists()]
-    fresh_since = max(time.time() - _CREDENTIAL_HOURS * 3600 / 2, *sources)
-    files = (folder.kubeconfig, folder.talosconfig)
-    if renew or not all(path.exists() and path.stat().st_mtime >= fresh_since for path in files):
-        try:
-            _export(folder, record)
-        except TrivetError as error:  # The command that follows may be the one that mends this.
-            print(error, file=sys.stderr)
-            return
-    with _locked(folder):
-        if Record.read(folder) == record:  # Or another command has prepared the lab since.
-            record.digests[str(folder.secrets)] = digest_of(folder.secrets)
-            record.current_until = min(path.stat().st_mtime for path in files) + _CREDENTIAL_HOURS * 3600 / 2
-            record.write(folder)
+def _await_existing(folder: LabFolder, record: Record, nodes: set[str], classes: set[str]) -> None:
+    print("Waiting for the existing cluster to form", file=sys.stderr, flush=True)
+    wanted = {f"Node {name}" for name in nodes} | {f"StorageClass {name}" for name in classes}
+    deadline = time.monotonic() + _FORMING_SECONDS
+    while missing := wanted - _ready(folder, record):
+        if time.monotonic() > deadline:
+            raise TrivetError(
+                f"the lab's existing cluster did not form in {_FORMING_SECONDS} s: {', '.join(sorted(missing))} "
+                f"not ready; see {folder.machines}/*/console.log"
+            )
+        time.sleep(1)
 
 
-def _export(folder: LabFolder, record: Record) -> None:
-    def export(command: str) -> str:
-        return inside.trivet(folder, record, command, "--ttl", f"{_CREDENTIAL_HOURS}h")
-
-    with ThreadPoolExecutor() as pool:
-        kubeconfig, talosconfig = pool.submit(export, "kubeconfig"), pool.submit(export, "talosconfig")
-        write_whole(folder.inside_kubeconfig, kubeconfig.result())
-        write_whole(folder.kubeconfig, through_loopback(kubeconfig.result(), record.port))
-        write_whole(folder.talosconfig, talosconfig.result())
-
-
-def through_loopback(kubeconfig: str, port: int) -> str:
-    """The certificate is still checked, against the name of the real endpoint."""
-    (config,) = parse_documents(kubeconfig, "the kubeconfig")
-    for entry in config["clusters"]:
-        entry["cluster"].setdefault("tls-server-name", urlsplit(entry["cluster"]["server"]).hostname)
-        entry["cluster"]["server"] = f"https://127.0.0.1:{port}"
-    return dump(config)
+def _ready(folder: LabFolder, record: Record) -> set[str]:
+    done = inside.run(folder, record, ["kubectl", "get", "nodes,storageclasses", "-ojson", "--request-timeout=20s"])
+    return {
+        f"{each['kind']} {each['metadata']['name']}"
+        for each in ([] if done.returncode else json.loads(done.stdout)["items"])
+        if each["kind"] != "Node"
+        or any((state["type"], state["status"]) == ("Ready", "True") for state in each["status"].get("conditions", []))
+    }

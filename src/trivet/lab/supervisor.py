@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import secrets
 import socket
 import sys
 from contextlib import AsyncExitStack
@@ -22,6 +23,7 @@ class Supervisor:
         self._door = door
         self._stack = stack
         self._world: World | None = None
+        self._seed = secrets.token_hex(32)
 
     @property
     def world(self) -> World:
@@ -43,6 +45,9 @@ class Supervisor:
         api = router.site.api
         await relay(reader, writer, [(str(address), api.port) for address in router.resolve(api.server) or ()])
 
+    async def seed(self, _: None) -> str:
+        return self._seed
+
     async def machines(self, _: None) -> list[dict[str, object]]:
         return self.world.machines()
 
@@ -53,6 +58,7 @@ async def supervise(folder: LabFolder, door: socket.socket) -> None:
         await take_orders(
             folder,
             {
+                "seed": supervisor.seed,
                 "build": supervisor.build,
                 "machines": supervisor.machines,
                 "kill": lambda name: supervisor.world.kill(name),

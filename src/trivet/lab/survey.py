@@ -7,6 +7,8 @@ from urllib.parse import urlsplit
 
 from trivet.lab.metal import waiting_machine
 from trivet.lab.site import Address, Api, Interface, Lan, Listener, ProxmoxCluster, Site, Subnet
+from trivet.lab.survey_existing import existing_site
+from trivet.lab.survey_services import service_urls
 from trivet.spec import Addressing, Cluster, Node, Role
 
 _ANY_LAN = ip_network("192.0.2.0/24")
@@ -15,11 +17,22 @@ _UNNAMED_HOST = "pve"
 
 
 def survey(cluster: Cluster) -> Site:
+    servers = [urlsplit(url).hostname or "" for url in service_urls(cluster)]
+    servers += [str(zone.server) for zone in (cluster.records or {}).values() if zone.server]
+    # The usual ones only: an address alone, or with port 53.
+    forwarders = _addresses_among(each.removesuffix(":53") for each in (cluster.dns.forwarders if cluster.dns else ()))
+    taken = {*_addresses_among(servers), *forwarders}
+    site = existing_site(cluster, taken) if cluster.existing else _site(cluster, taken)
+    beyond = {"forwarders": tuple(forwarders), "bgp_peers": _bgp_peers(cluster)}
+    return site.model_copy(update={"lan": site.lan.model_copy(update=beyond)})
+
+
+def _site(cluster: Cluster, taken: set[Address]) -> Site:
     proxmox = _proxmox_clusters(cluster)
     api = _api(cluster)
     servers = [listener.server for each in proxmox.values() for listener in each.listeners]
     return Site(
-        lan=_lan(cluster, {*api.addresses, *_addresses_among([api.server, *servers])}),
+        lan=_lan(cluster, {*taken, *_bgp_peers(cluster), *api.addresses, *_addresses_among([api.server, *servers])}),
         api=api,
         metal=tuple(waiting_machine(node) for node in cluster.nodes if node.vm is None),
         proxmox=proxmox,
@@ -33,6 +46,11 @@ def _addresses_among(servers: Iterable[str]) -> list[Address]:
         with suppress(ValueError):
             found.append(ip_address(server))
     return found
+
+
+def _bgp_peers(cluster: Cluster) -> tuple[Address, ...]:
+    sections = [cluster.cilium.bgp if cluster.cilium else None, *(host.bgp for host in cluster.hosts.values())]
+    return tuple(dict.fromkeys(peer.address for each in sections if each for peer in each.peers))
 
 
 def _api(cluster: Cluster) -> Api:
@@ -53,7 +71,10 @@ def _lan(cluster: Cluster, other_addresses: set[Address]) -> Lan:
     network = cluster.network
     gateways, nameservers = (network.gateway, network.nameservers) if network else ((), ())
     of_nodes = [each for node in cluster.nodes for each in (*node.addresses, node.first_contact) if each]
-    if cluster.kubernetes and cluster.kubernetes.api.vip:
+    assert cluster.kubernetes
+    inner = (*cluster.kubernetes.pod_subnet, *cluster.kubernetes.service_subnet)
+    pools = cluster.cilium.load_balancer_pool if cluster.cilium else ()
+    if cluster.kubernetes.api.vip:
         of_nodes.append(cluster.kubernetes.api.vip)
     taken = {*of_nodes, *gateways, *nameservers, *other_addresses}
     router = [_router_in(subnet, gateways, taken) for subnet in _subnets(network.subnet if network else (), of_nodes)]
@@ -64,6 +85,7 @@ def _lan(cluster: Cluster, other_addresses: set[Address]) -> Lan:
         nameservers=nameservers or (router[0].ip,),
         taken=frozenset(taken | {own.ip for own in router}),
         reservations={node.name: reserved for node in cluster.nodes if (reserved := _reservation(node))},
+        of_cluster=(*inner, *pools, *map(ip_network, [*of_nodes, *([cluster.dns.address] if cluster.dns else [])])),
     )
 
 

@@ -2,27 +2,27 @@
 
 import asyncio
 import time
-import uuid
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 from trivet.errors import InputError, TrivetError
 from trivet.lab.authority import Authority
+from trivet.lab.existing import Builder
 from trivet.lab.factory import Factory
 from trivet.lab.folder import LabFolder
 from trivet.lab.hardware import Boot, Hardware
-from trivet.lab.http import Handler, serve
 from trivet.lab.hypervisors import Hypervisors
 from trivet.lab.proxmox import Datacenter
 from trivet.lab.rack import NamespaceRack
 from trivet.lab.router import Router
-from trivet.lab.site import Blueprint, ProxmoxAccess
+from trivet.lab.services import Outside
+from trivet.lab.site import Blueprint, Built, ProxmoxCluster
 from trivet.lab.switch import Switch
+from trivet.lab.web import Web, accepts
 
-_FACTORY = "factory.talos.dev"
+_FACTORY = "https://factory.talos.dev"
 _NODE_PORTS = {"talos": 50000}
 _BOOT_SECONDS = 240
-_TOKEN_ID = "trivet@pve!lab"
 
 
 def _has_one_user() -> bool:
@@ -40,34 +40,47 @@ class World:
         self._switch = Switch()
         self._rack = NamespaceRack(folder.machines, self._switch, self._describe)
         self._proxmox: dict[str, Hypervisors] = {}
-        self._token_secret = str(uuid.uuid4())
+        self._web = Web(self.router, self._switch, self._authority, stack)
+        self._outside = Outside(self._web, folder)
+        self._builder: Builder | None = None
 
     async def start(self) -> None:
         self._folder.shared.mkdir(exist_ok=True)
         self._folder.proxmox.mkdir(exist_ok=True)
         self._folder.outside_ca.write_text(self._authority.pem)
         await self._switch.start()
-        await self._publish(_FACTORY, self._factory.handle)
+        await self._web.mount(_FACTORY, self._factory.handle)
 
-    async def build(self, blueprint: Blueprint) -> ProxmoxAccess:
-        """Adds whatever of `blueprint` is not there yet, and says how to reach Proxmox."""
+    async def build(self, blueprint: Blueprint) -> Built:
+        """Adds whatever of `blueprint` is not there yet."""
         self._blueprint, site = blueprint, blueprint.site
         await self.router.configure(site, self._switch)
         for key, wanted in site.proxmox.items():
-            if key not in self._proxmox:
-                log_file = self._folder.proxmox / (f"host-{key}.jsonl" if key else "cluster.jsonl")
-                datacenter = Datacenter(self._rack, fetch=self._factory.fetch, log_file=log_file)
-                datacenter.add_token(_TOKEN_ID, self._token_secret)
-                await self._stack.enter_async_context(datacenter)
-                self._proxmox[key] = Hypervisors(datacenter, self.router, self._switch)
-            await self._proxmox[key].configure(wanted)
+            await self._stand_up(key, wanted)
+        if site.existing:
+            if self._builder is None:
+                self._builder = Builder(site.existing, site.api)
+                await self._builder.start_balancer(self._switch)
+            self._builder.wanted = site.existing
+        notes = await self._outside.configure(blueprint.services, blueprint.programs.rclone)
         new = [hardware for hardware in site.metal if hardware.id not in self._rack.hardware]
         await asyncio.gather(*map(self._commission, new))
-        return ProxmoxAccess(
-            token=f"{_TOKEN_ID}={self._token_secret}",
+        return Built(
             authorities="".join(each.datacenter.authority.pem for each in self._proxmox.values()),
             fingerprints=[fingerprint for each in self._proxmox.values() for fingerprint in each.fingerprints],
+            kubeconfig=self._builder.kubeconfig() if self._builder and site.existing else None,
+            notes=notes,
         )
+
+    async def _stand_up(self, key: str, wanted: ProxmoxCluster) -> None:
+        if key not in self._proxmox:
+            log_file = self._folder.proxmox / (f"host-{key}.jsonl" if key else "cluster.jsonl")
+            datacenter = Datacenter(self._rack, fetch=self._factory.fetch, log_file=log_file)
+            for token in self._blueprint.tokens:
+                datacenter.add_token(token.id, token.secret, None if token.rights is None else {"/": token.rights})
+            await self._stack.enter_async_context(datacenter)
+            self._proxmox[key] = Hypervisors(datacenter, self.router, self._switch)
+        await self._proxmox[key].configure(wanted)
 
     def machines(self) -> list[dict[str, object]]:
         nodes = {machine: node for node, machine in self._blueprint.site.machine_names.items()}
@@ -112,13 +125,12 @@ class World:
     async def _commission(self, hardware: Hardware) -> None:
         """Powers bare metal on, and waits until it is what the file expects: a machine that waits to be installed."""
         await self._rack.power_on(hardware)
+        if hardware.image.system not in _NODE_PORTS:
+            return
         address = self.router.lease(hardware)[hardware.nics[0].mac].addresses[0].partition("/")[0]
         deadline = time.monotonic() + _BOOT_SECONDS
         while self._rack.is_running(hardware.id) and time.monotonic() < deadline:
-            with suppress(OSError):
-                async with asyncio.timeout(0.25):
-                    _, writer = await asyncio.open_connection(address, _NODE_PORTS[hardware.image.system])
-                writer.close()
+            if await accepts(address, _NODE_PORTS[hardware.image.system]):
                 return
             await asyncio.sleep(0.1)
         console = self._folder.machines / hardware.id / "console.log"
@@ -137,12 +149,6 @@ class World:
         hosts = {each.host for each in everything}.union(*(each.datacenter.hosts for each in self._proxmox.values()))
         raise InputError(f"the lab has no node or host {name!r}; it has {', '.join(sorted({*names, *hosts}))}")
 
-    async def _publish(self, name: str, handler: Handler) -> None:
-        """Puts a service of the outside world at https://NAME."""
-        address = str(self.router.locate(name))
-        await self._switch.add_address(address)
-        await self._stack.enter_async_context(serve(handler, address, 443, tls=self._authority.issue(name).context))
-
     def _describe(self, hardware: Hardware) -> Boot:
         return Boot(
             hardware=hardware,
@@ -151,4 +157,5 @@ class World:
             unprivileged=_has_one_user(),
             trusted_ca=self._authority.pem,
             shared=self._folder.shared,
+            kubeadm=self._builder.for_machines() if self._builder else None,
         )

@@ -49,7 +49,7 @@ def test_no_user_namespaces():
 
 
 def test_a_distribution_that_the_lab_cannot_boot():
-    with pytest.raises(InputError, match=r"only Talos.*`k0s`"):
+    with pytest.raises(InputError, match="cannot boot k0s"):
         commands.up(path_of("k0s"), empty=True)
 
 

@@ -1,7 +1,8 @@
 import pytest
 
+from trivet.lab.credentials import Credentials, key_for, secret_refs
 from trivet.lab.folder import LabFolder
-from trivet.lab.rehearsal import key_for, lab_copy, proxmox_token_keys, secret_refs
+from trivet.lab.rehearsal import lab_copy
 from trivet.spec import SecretRef, load
 from trivet.spec.yamlio import read_documents
 
@@ -14,8 +15,8 @@ def folder(tmp_path):
     return LabFolder(tmp_path / "the lab")
 
 
-def copy_of(cluster, folder):
-    folder.cluster_file.write_text(lab_copy(cluster, folder, [FINGERPRINT]))
+def copy_of(cluster, folder, version="v1.34.3"):
+    folder.cluster_file.write_text(lab_copy(cluster, folder, [FINGERPRINT], version, {}))
     return load(folder.cluster_file)
 
 
@@ -36,7 +37,8 @@ def test_the_token_comes_from_the_labs_secrets(example, folder, token):
     cluster = example("minimal", ("{env: PROXMOX_TOKEN}", token), ("nodes:", "secrets: real.yaml\nnodes:"))
     copy = copy_of(cluster, folder)
     assert copy.secrets_path == folder.secrets
-    assert secret_refs(copy) == {SecretRef(secret=key) for key in proxmox_token_keys(cluster)}
+    ((key, kind),) = Credentials(cluster, "seed").kinds.items()
+    assert (secret_refs(copy), kind) == ({SecretRef(secret=key)}, "trivet@pve!lab")
 
 
 def test_a_pinned_certificate_stays_pinned(example, folder):
@@ -63,3 +65,34 @@ def test_text_that_looks_like_a_number_survives(example, folder):
 def test_backups_never_reach_the_real_directory(example, folder):
     cluster = example("full", ("- nfs: 192.0.2.5:/srv/etcd-backup", "- directory: /srv/backups"))
     assert copy_of(cluster, folder).maintenance.backup.to[0].directory.is_relative_to(folder.path)
+
+
+def test_the_copy_has_the_kubernetes_version_that_plays_the_files(example, folder):
+    copy = copy_of(example("minimal", ("v1.34.3", "v1.34.9")), folder, "v1.34.3")
+    assert str(copy.kubernetes.version) == "v1.34.3"
+
+
+@pytest.mark.parametrize("line", ["  kubeconfig: ~/.kube/config\n", ""])
+def test_an_existing_cluster_is_reached_by_the_labs_kubeconfig(example, folder, line):
+    existing = copy_of(example("existing", ("  kubeconfig: ~/.kube/config\n", line)), folder).existing
+    assert (existing.kubeconfig, existing.context) == (folder.inside_kubeconfig, "legacy")
+
+
+@pytest.mark.parametrize(
+    ("csi_key", "may_allocate"), [("proxmox-csi-token", False), ("proxmox-ccm-token", True)], ids=["own", "shared"]
+)
+def test_the_cloud_controller_gets_only_the_rights_of_its_uses(example, csi_key, may_allocate):
+    cluster = example("full", ("proxmox-csi-token", csi_key))
+    credentials = Credentials(cluster, "seed")
+    rights = {f"{token.id}={token.secret}": token.rights for token in credentials.proxmox_tokens()}
+    own = rights[credentials.value_of(cluster.proxmox.cloud_controller.token)]
+    assert "Sys.Audit" in own
+    assert ("Datastore.Allocate" in own) == may_allocate
+    assert rights[credentials.value_of(cluster.proxmox.token)] is None
+
+
+def test_secrets_differ_by_key_and_by_lab(example):
+    cluster = example("full")
+    labs = [Credentials(cluster, seed) for seed in ("one", "two")]
+    values = [lab.value_at(key) for lab in labs for key in lab.kinds]
+    assert len(set(values)) == len(values) == 12

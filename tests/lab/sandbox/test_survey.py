@@ -112,3 +112,25 @@ def test_dns_answers_the_api_and_the_outside_world_only(example):
     assert ask(router, "charts.example.com", "A") == (dns.rcode.NOERROR, [str(address)])
     assert ask(router, "charts.example.com", "AAAA") == (dns.rcode.NOERROR, [])
     assert router.answer(b"not dns") is None
+
+
+def test_an_existing_cluster_has_a_worker_for_each_dns_server_and_its_storage_class(example):
+    site = survey(example("existing"))
+    assert {machine.name: machine.host for machine in site.metal} == {
+        f"{group}-{number}": f"host-{number}" for group in ("cp", "worker") for number in (1, 2, 3)
+    }
+    assert site.existing.storage_classes == ("standard", "encrypted")
+    assert any(ip_address("198.51.100.53") in subnet for subnet in site.existing.load_balancer_pool)
+
+
+def test_an_existing_cluster_keeps_off_the_addresses_in_the_file(example):
+    edits = ("198.51.100.53", "192.0.2.10"), ("nfs: 192.0.2.5", "nfs: 192.0.2.12"), ("//192.0.2.5", "//192.0.2.1")
+    site = survey(example("existing", *edits))
+    own = [*site.lan.gateways, *site.api.addresses, *(each for (each,) in site.lan.reservations.values())]
+    assert len(set(own)) == 8
+    assert not {"192.0.2.1", "192.0.2.10", "192.0.2.12"} & set(map(str, own))
+
+
+def test_the_router_answers_for_forwarders_but_not_for_the_clusters_own_dns(example):
+    edits = ("nameservers: [", "nameservers: [198.51.100.53, "), ("forwarders: [192.0.2.1", "forwarders: [203.0.113.9")
+    assert list(map(str, survey(example("full", *edits)).lan.resolvers)) == ["192.0.2.1", "203.0.113.9"]

@@ -1,0 +1,10 @@
+"""One lab of examples/existing.yaml for all files here. They run in name order, and each leaves it healthy."""
+
+import pytest
+
+from tests.support.lab import example_lab
+
+
+@pytest.fixture(scope="package")
+def lab(tmp_path_factory):
+    yield from example_lab(tmp_path_factory, "existing")
