@@ -1,8 +1,9 @@
-"""The `dns` and `records` sections."""
+"""The `dns`, `records` and `publicAddress` sections."""
 
 import re
 from enum import StrEnum
 from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, model_validator
 
@@ -126,5 +127,28 @@ class Zone(Model):
                 raise Invalid(f"means nothing to the provider {self.provider}; remove it", "conflict", (name,))
         return self
 
+    @model_validator(mode="after")
+    def _has_one_keeper(self) -> Self:
+        """The job that follows the public address does not know which nodes are healthy."""
+        for name, targets in self.names.items():
+            if Target.PUBLIC_ADDRESS in targets and Target.CONTROL_PLANES in targets:
+                message = "cannot follow both control-planes and public-address; give each a name of its own"
+                raise Invalid(message, "conflict", ("names", name))
+        return self
+
 
 Records = Annotated[dict[DnsName, Zone], BeforeValidator(_spelt_once)]
+
+
+class PublicAddress(Model):
+    schedule: Schedule = key("When the cluster checks it.", "*/5 * * * *")
+    sources: Some[WebUrl] = key(
+        "Services that answer with the caller's IPv4 address, as plain text. Two must agree.",
+        ("https://api4.ipify.org", "https://ipv4.icanhazip.com", "https://v4.ident.me"),
+    )
+
+    @model_validator(mode="after")
+    def _can_agree(self) -> Self:
+        if len({urlsplit(url).hostname for url in self.sources}) < 2:
+            raise Invalid("two sources must agree; list at least two, on different hosts", below=("sources",))
+        return self

@@ -1,0 +1,1 @@
+"""Address records at DNS providers, and the public address."""
