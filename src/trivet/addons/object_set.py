@@ -42,14 +42,20 @@ class ObjectSet(Feature):
         loses: str | None = None,
         waits: bool = True,
         once: bool = False,
+        prefix: str = "",
+        awaits_kinds: bool = True,
     ) -> None:
-        """`loses` is what `--allow-destroy` must name before the whole set goes."""
+        """`loses` is what `--allow-destroy` must name before the whole set goes. `prefix` is for the inventory.
+
+        Without `awaits_kinds`, a kind that the cluster lacks is refused where no earlier step could bring it.
+        """
         self.name = name
         self.actions = self._deploy, self._remove = f"deploy-{noun or name}", f"remove-{noun or name}"
         self._kube = session.kube
         self._source, self._phase, self._namespace = wanted, phase, namespace
         self._loses, self._waits, self._once = loses, waits, once
-        self._section = SECTION + name
+        self._section = SECTION + prefix + name
+        self._awaits_kinds = awaits_kinds
         self._wanted: Sequence[Object] = ()
         self._found: list[Comparison] = []
         self._stale: list[Ref] = []
@@ -96,6 +102,8 @@ class ObjectSet(Feature):
         may_mend = draft.steps or any(each.differs and each.ref.kind in FOUNDATIONS for each in self._found)
         if not may_mend:
             draft.refusals += self._problems(self._found, self._ours)
+            unserved = [] if self._awaits_kinds else [each.ref for each in self._found if not each.is_served]
+            draft.refusals += [f"{self.name} needs {_kind(ref)}, which the cluster does not have" for ref in unserved]
         return draft.add(self.step, after=after)
 
     async def perform(self, activity: Activity) -> None:
@@ -167,8 +175,8 @@ class ObjectSet(Feature):
         if problems := self._problems(found, ours):
             raise InputError("\n".join(problems))
         for each in found:
-            if await objects.path(each.ref) is None:
-                raise NotYetError(f"the cluster has no kind {each.ref.kind} in {each.ref.api_version}")
+            if not each.is_served:
+                raise NotYetError(f"the cluster does not have {_kind(each.ref)}")
         made = [each.ref for each in found if each.live is None or each.ref.identity in ours]
         await self._record([*_listed(sections.get(self._section)), *made], settled=False)
         for each in found:
@@ -198,6 +206,10 @@ class ObjectSet(Feature):
         unique = {ref.identity: dict(zip(_FIELDS, astuple(ref), strict=True)) for ref in refs}
         record = {"objects": list(unique.values()), "settled": settled, "once": self._once}
         await inventory.write(self._kube, self._section, record if self._wanted or self._once else None)
+
+
+def _kind(ref: Ref) -> str:
+    return f"the kind {ref.kind} in {ref.api_version}"
 
 
 def _listed(record: Mapping[str, Any] | None) -> list[Ref]:

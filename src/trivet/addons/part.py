@@ -1,25 +1,98 @@
 """What this package adds to a plan, and to `trivet render`."""
 
-from trivet.cluster.feature import Feature, Session
+import asyncio
+import itertools
+
+from trivet.addons import cilium, keeper, manifests, object_set, router, speakers
+from trivet.addons.catalog import OIDC_ADMINS, catalog
+from trivet.addons.gateway_api import GatewayApi
+from trivet.addons.keeper import Keeper, Remover
+from trivet.addons.object_set import ObjectSet
+from trivet.addons.wanted import Manifests, Release
+from trivet.cluster.feature import Feature, Phase, Reading, Session
+from trivet.cluster.world import World
+from trivet.engine.activity import Activity
+from trivet.engine.plan import Draft
 from trivet.secrets.lookup import Secrets
 from trivet.spec import Cluster
+from trivet.spec.yamlio import dump
+
+_Part = Keeper | Remover | ObjectSet | GatewayApi
+
+
+class Addons(Feature):
+    """Its parts are made anew for each plan, since only the inventory tells what has left the file."""
+
+    actions = (*Keeper.actions, *Remover.actions, *GatewayApi.actions, "deploy-manifests", "remove-manifests")
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._parts: list[_Part] = []
+
+    async def observe(self, world: World) -> None:
+        session = self._session
+        wanted = catalog(session.cluster, session.secrets)
+        # What has left goes first, since what takes its place may have objects of the same names.
+        self._parts = [*self._departed(world, wanted), *self._gateway_api(world, wanted)]
+        self._parts += [
+            Keeper(session, each) if isinstance(each, Release) else manifests.set_of(session, each, each.name)
+            for each in wanted
+        ]
+        await asyncio.gather(*(part.observe(world) for part in self._parts))
+
+    def plan(self, phase: Phase, draft: Draft) -> None:
+        for part in self._parts:
+            part.plan(phase, draft)
+        if phase is Phase.LAST:
+            draft.notes += speakers.unrouted(self._session.cluster)
+
+    async def perform(self, activity: Activity) -> None:
+        step = activity.step
+        await next(p for p in self._parts if p.name == step.target and step.action in p.actions).perform(activity)
+
+    async def readings(self, world: World) -> list[Reading]:
+        wanted = catalog(self._session.cluster, Secrets()) if world.api_is_up else []
+        keepers = [Keeper(self._session, each) for each in wanted if isinstance(each, Release)]
+        return list(itertools.chain(*await asyncio.gather(*(each.readings(world) for each in keepers))))
+
+    def _departed(self, world: World, wanted: list[Release | Manifests]) -> list[_Part]:
+        """Objects before releases, whose controllers they may need in order to go; the pod network last of all."""
+        listed = [section for section, record in world.inventory.items() if record and world.api_is_up]
+        sets = object_set.SECTION + manifests.PREFIX
+        kept = {keeper.section_of(each) if isinstance(each, Release) else sets + each.name for each in wanted}
+        gone = sorted(set(listed) - kept, key=lambda section: (section.endswith(f".{cilium.NAME}"), section))
+        stays = {OIDC_ADMINS, *(each.name for each in wanted)}
+        names = [section.removeprefix(sets) for section in gone if section.startswith(sets)]
+        return [
+            *(manifests.set_of(self._session, Manifests(name), None if name in stays else name) for name in names),
+            *(Remover(self._session, section) for section in gone if section.startswith(keeper.SECTION)),
+        ]
+
+    def _gateway_api(self, world: World, wanted: list[Release | Manifests]) -> list[_Part]:
+        section = self._session.cluster.cilium
+        if not (section and section.gateway_api):
+            return []
+        release = next(each for each in wanted if isinstance(each, Release) and each.name == cilium.NAME)
+        is_left_to_others = release.once and (world.inventory.get(keeper.section_of(release)) or {}).get("settled")
+        return [] if is_left_to_others else [GatewayApi(self._session, section.version)]
 
 
 def unbuilt(cluster: Cluster) -> list[str]:
-    present = {
-        "cilium": cluster.cilium,
-        "addons": cluster.addons,
-        "kubernetes.oidc": cluster.kubernetes and cluster.kubernetes.oidc,
-        "talos.kubeletServingCerts": cluster.talos and cluster.talos.kubelet_serving_certs,
-        "proxmox.cloudController": cluster.proxmox and cluster.proxmox.cloud_controller,
-        "proxmox.csi": cluster.proxmox and cluster.proxmox.csi,
-    }
-    return [key for key, value in present.items() if value]
-
-
-def features(session: Session) -> list[Feature]:
     return []
 
 
+def features(session: Session) -> list[Feature]:
+    return [Addons(session)]
+
+
 async def rendered(cluster: Cluster, secrets: Secrets) -> dict[str, str]:
-    return {}
+    """Manifests by URL are left out, since rendering is offline."""
+    files = {}
+    for each in catalog(cluster, secrets):
+        if isinstance(each, Release):
+            files[f"helm/{each.name}.values.yaml"] = dump(secrets.fill(each.values))
+        elif each.objects:
+            files[f"kubernetes/{each.name}.yaml"] = dump(*each.objects)
+        elif own := [body for source in each.sources if source.path for body in manifests.read_local(source, secrets)]:
+            files[f"kubernetes/addon-{each.name}.yaml"] = dump(*own)
+    return files | router.rendered(cluster, secrets)

@@ -63,6 +63,8 @@ class Comparison:
     """Why the API will not take it."""
     replaceable: bool = False
     """The problem is a field that cannot change, and deleting the object loses nothing."""
+    is_served: bool = True
+    """The cluster knows its kind."""
 
     @property
     def ref(self) -> Ref:
@@ -89,6 +91,9 @@ class Objects:
         within = f"/namespaces/{quote(ref.namespace, safe='')}" if resource["namespaced"] else ""
         return f"{_root(ref)}{within}/{resource['name']}/{quote(ref.name, safe=':')}"
 
+    async def is_cluster_wide(self, ref: Ref) -> bool:
+        return bool((resource := await self._resource(ref)) and not resource["namespaced"])
+
     async def get(self, ref: Ref) -> Object | None:
         return await self._kube.get(path) if (path := await self.path(ref)) else None
 
@@ -98,7 +103,7 @@ class Objects:
         path = await self.path(Ref.of(body))
         live = await self._kube.get(path) if path else None
         if path is None:
-            return Comparison(body)
+            return Comparison(body, is_served=False)
         if live and body["kind"] == "PersistentVolumeClaim":
             _keep_grown_size(body, live)
         result = await self._dry_run(path, body)

@@ -5,8 +5,8 @@ from trivet.errors import TrivetError
 from trivet.kube.client import Kube, Object
 from trivet.kube.objects import Objects, Ref
 
-_WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet")
-AWAITED = (*_WORKLOADS, "Job", "CustomResourceDefinition")
+WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet")
+AWAITED = (*WORKLOADS, "Job", "CustomResourceDefinition")
 
 
 async def require_rolled_out(kube: Kube, objects: Objects, ref: Ref) -> None:
@@ -23,7 +23,7 @@ async def require_rolled_out(kube: Kube, objects: Objects, ref: Ref) -> None:
         raise TrivetError(f"{ref} failed: {holding['Failed'].get('message', '')}")
     if ref.kind == "Job" and "Complete" not in holding and not live["spec"].get("suspend"):
         raise NotYetError(f"{ref} has not finished{await _trouble(kube, live)}")
-    if ref.kind in _WORKLOADS and (lack := await _lack(kube, live)):
+    if ref.kind in WORKLOADS and (lack := await _lack(kube, live)):
         refused = holding.get("ReplicaFailure", {}).get("message")
         raise NotYetError(f"{ref} {lack}{f' ({refused})' if refused else await _trouble(kube, live)}")
 

@@ -1,0 +1,207 @@
+"""Keeps one Helm release as wanted, or removes it."""
+
+import asyncio
+import functools
+import json
+from typing import Any
+
+from trivet import diff
+from trivet.addons.wanted import Release
+from trivet.cluster.feature import Feature, Phase, Reading, Session
+from trivet.cluster.world import World
+from trivet.engine.activity import Activity, NotYetError
+from trivet.engine.plan import Disruption, Draft, Step
+from trivet.errors import RefusedError
+from trivet.kube import inventory, releases
+from trivet.kube.client import DOMAIN, MANAGER
+from trivet.kube.helm import Helm
+from trivet.kube.objects import Objects, Ref, by_name
+from trivet.kube.releases import Installed
+from trivet.kube.rollout import AWAITED, WORKLOADS, require_rolled_out
+from trivet.secrets.scrub import REDACTED
+
+SECTION = "release."
+"""Before NAMESPACE.NAME, in the inventory."""
+
+DEPLOY, AWAIT, REMOVE = "deploy-release", "await-release", "remove-release"
+
+_SOURCE = f"{DOMAIN}/chart"
+_KEEP = {"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}}
+
+
+def section_of(release: Release) -> str:
+    return f"{SECTION}{release.namespace}.{release.name}"
+
+
+class _OnRelease(Feature):
+    def __init__(self, session: Session, section: str) -> None:
+        self._session, self._kube, self._section = session, session.kube, section
+        self._namespace, _, self.name = section.removeprefix(SECTION).partition(".")
+
+    async def _latest(self) -> Installed | None:
+        return await releases.latest(self._kube, self._namespace, self.name)
+
+    async def _helm(self, activity: Activity) -> Helm:
+        server = await self._kube.server()
+        return Helm(server, self._session.kubeconfig(server), activity.timeout)
+
+    async def _list(self, activity: Activity, record: dict[str, bool] | None) -> None:
+        await activity.wait_for("the inventory", lambda: inventory.write(self._kube, self._section, record))
+
+
+class Keeper(_OnRelease):
+    """Installing and waiting are two steps, since the pods may need what comes between them."""
+
+    actions = (DEPLOY, AWAIT)
+
+    def __init__(self, session: Session, release: Release) -> None:
+        super().__init__(session, section_of(release))
+        self._release = release
+        self._deploy: Step | None = None
+        self._runs_helm = self._is_unsettled = False
+        self._objections: list[str] = []
+
+    async def observe(self, world: World) -> None:
+        release, record = self._release, world.inventory.get(self._section) or {}
+        self._is_unsettled = bool(record) and not record["settled"]
+        installed = await self._latest() if world.api_is_up else None
+        is_left_alone = release.once and (record.get("settled") or (installed and not record))
+        self._deploy = None if is_left_alone else await self._step_for(installed, world.api_is_up, bool(record))
+        self._runs_helm = self._deploy is not None
+        self._objections = release.objections(installed) if installed and self._deploy else []
+        if not self._deploy and record and record["once"] != release.once:
+            reason = "is left to others from now on" if release.once else "is trivet's again"
+            self._deploy = Step(DEPLOY, self.name, reason)
+
+    def plan(self, phase: Phase, draft: Draft) -> None:
+        release = self._release
+        if self._deploy and phase is (Phase.API_UP if release.early else Phase.LAST):
+            draft.refusals += self._objections
+            draft.then(self._deploy)
+        # What an earlier run left unsettled comes last, since a change to a node may be just what mends it.
+        awaits_in = Phase.BEFORE_REMOVAL if release.early and self._runs_helm else Phase.LAST
+        if phase is awaits_in and (self._is_unsettled or self._runs_helm):
+            draft.then(Step(AWAIT, self.name, "its pods must be ready" if release.waits else "it must be recorded"))
+
+    async def perform(self, activity: Activity) -> None:
+        if activity.step.action == AWAIT:
+            for ref in await activity.wait_for(self.name, self._awaited) if self._release.waits else ():
+                probe = functools.partial(require_rolled_out, self._kube, Objects(self._kube, MANAGER), ref)
+                await activity.wait_for(str(ref), probe)
+            await self._list(activity, {"settled": True, "once": self._release.once})
+            return
+        await self._list(activity, {"settled": not (self._runs_helm or self._is_unsettled), "once": self._release.once})
+        if self._runs_helm:
+            await activity.wait_for(f"helm to deploy {self.name}", lambda: self._upgrade(activity))
+
+    async def readings(self, world: World) -> list[Reading]:
+        installed = await self._latest()
+        if installed is None:
+            is_others = self._release.once and (world.inventory.get(self._section) or {}).get("settled")
+            return [Reading(self.name, "left to others" if is_others else "not installed", bool(is_others))]
+        data = {"chart": installed.chart, "version": installed.version, "status": installed.status}
+        objects = Objects(self._kube, MANAGER)
+        try:
+            for ref in installed.objects:
+                if ref.kind in WORKLOADS:
+                    await require_rolled_out(self._kube, objects, ref)
+        except NotYetError as error:
+            return [Reading(self.name, f"{installed.version}; {error}", False, data)]
+        return [Reading(self.name, f"{installed.version}, {installed.status}", installed.status == "deployed", data)]
+
+    async def _step_for(self, installed: Installed | None, api_is_up: bool, is_listed: bool) -> Step | None:
+        chart = self._release.chart
+        values, fingerprint = self._values(), chart.fingerprint()  # now, so that a bad file fails before any write
+        if installed is None:
+            reason = f"{chart.version or chart.location} into {self._namespace}"
+            return Step(
+                DEPLOY, self.name, reason + ("" if api_is_up else ", once the API is up"), deferred=not api_is_up
+            )
+        details = self._changes(installed.values, values)
+        if chart.name and chart.version and installed.version.removeprefix("v") != chart.version.removeprefix("v"):
+            details.insert(0, f"~ version: {installed.version} -> {chart.version}")
+        elif installed.labels.get(_SOURCE, None if chart.name is None else fingerprint) != fingerprint:
+            details.insert(0, f"~ the chart: {' '.join(chart.arguments)}")
+        details += [f"~ {ref.kind} {ref.name} is made anew" for ref in self._release.in_the_way(installed)]
+        if installed.status != "deployed":
+            reason = f"was left {installed.status}"
+        elif details := details + [f"+ {ref}, which is missing" for ref in await self._missing(installed)]:
+            reason = "has changed" if is_listed else "differs from a release that trivet did not install"
+        else:
+            return None
+        return Step(DEPLOY, self.name, reason, Disruption.RESTART, details=tuple(details))
+
+    def _values(self) -> dict[str, Any]:
+        return dict(self._session.secrets.fill(self._release.values))
+
+    def _changes(self, old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+        if _canonical(old) == _canonical(new):
+            return []
+        before, after, written = (dict(diff.flatten(by_name(each))) for each in (old, new, self._release.values))
+        # By where it stands in the file, since a short secret cannot be told from a word.
+        for path in diff.changed_paths(before, after):
+            if path in after and after[path] != written.get(path):
+                after[path] = REDACTED
+        return diff.describe(before, after) or ["~ an empty value, a type, or the order of a list"]
+
+    async def _missing(self, installed: Installed) -> list[Ref]:
+        objects = Objects(self._kube, MANAGER)
+        workloads = [ref for ref in installed.objects if ref.kind in WORKLOADS]
+        found = await asyncio.gather(*map(objects.get, workloads))
+        return [ref for ref, live in zip(workloads, found, strict=True) if live is None]
+
+    async def _upgrade(self, activity: Activity) -> None:
+        release, objects = self._release, Objects(self._kube, MANAGER)
+        if release.needs and await objects.path(release.needs) is None:
+            raise NotYetError(f"the cluster has no kind {release.needs.kind} in {release.needs.api_version}")
+        if installed := await self._latest():
+            if objections := release.objections(installed):
+                raise RefusedError("\n".join(objections))
+            if installed.is_locked:
+                await releases.unlock(self._kube, installed)
+            for ref in installed.objects:  # Helm would delete one that has left the chart
+                if ref.holds_data and (path := await objects.path(ref)) and await self._kube.get(path):
+                    await self._kube.merge(path, _KEEP)
+            for ref in release.in_the_way(installed):
+                if live := await objects.get(ref):
+                    await objects.delete(live)
+        labels, secrets = {_SOURCE: release.chart.fingerprint()}, self._session.secrets.used_in(release.values)
+        helm = await self._helm(activity)
+        await helm.upgrade(self._namespace, self.name, release.chart, self._values(), labels, secrets)
+
+    async def _awaited(self) -> list[Ref]:
+        installed = await self._latest()
+        return [ref for ref in installed.objects if ref.kind in AWAITED] if installed else []
+
+
+class Remover(_OnRelease):
+    """For a release that is in the inventory, and no longer in the file."""
+
+    actions = (REMOVE,)
+
+    async def observe(self, world: World) -> None:
+        installed = None if world.inventory[self._section]["once"] else await self._latest()
+        self._step = Step(REMOVE, self.name, "has left the file; nothing is deleted")
+        if installed:
+            stays = tuple(f"= {ref.kind} {ref.name} stays" for ref in installed.objects if ref.holds_data)
+            reason = f"{self._namespace}/{self.name} has left the file"
+            self._step = Step(REMOVE, self.name, reason, Disruption.DESTROY, details=stays, loses=(self.name,))
+
+    def plan(self, phase: Phase, draft: Draft) -> None:
+        if phase is Phase.LAST and (REMOVE, self.name) not in draft.steps:
+            draft.then(self._step)
+
+    async def perform(self, activity: Activity) -> None:
+        async def uninstalled() -> None:
+            if installed := await self._latest():
+                await releases.disown_data(self._kube, installed)
+                await (await self._helm(activity)).uninstall(self._namespace, self.name)
+
+        if self._step.loses:
+            await activity.wait_for(f"helm to uninstall {self.name}", uninstalled)
+        await self._list(activity, None)
+
+
+def _canonical(values: dict[str, Any]) -> str:
+    """Helm keeps every number as a float."""
+    return json.dumps(json.loads(json.dumps(values), parse_int=float), sort_keys=True)
