@@ -15,8 +15,9 @@ from trivet.lab.web import Origin
 from trivet.spec import load
 
 _GET = """
-import sys, urllib.request
-sys.stdout.buffer.write(urllib.request.urlopen(sys.argv[1], sys.stdin.buffer.read() or None, 60).read())
+import json, sys, urllib.request as web
+url, body, headers = json.load(sys.stdin)
+sys.stdout.buffer.write(web.urlopen(web.Request(url, body.encode() or None, headers), timeout=60).read())
 """
 
 
@@ -124,13 +125,13 @@ class Lab:
         del self.outputs[-2:]
         return json.loads(done.stdout)
 
-    def get(self, url: str, form=()) -> str:
-        """What `url` answers inside the lab. With a form, the request is a POST."""
-        return self.run(sys.executable, "-c", _GET, url, stdin=urlencode(form)).stdout
+    def get(self, url: str, body="", headers=None) -> str:
+        """What `url` answers inside the lab. With a body, the request is a POST."""
+        return self.run(sys.executable, "-c", _GET, stdin=json.dumps([url, body, headers or {}])).stdout
 
     def oidc_token(self, user: str, *groups: str) -> str:
         issuer = load(self.file).kubernetes.oidc.issuer.rstrip("/")
-        reply = self.get(f"{issuer}/token", [("username", user), *(("group", group) for group in groups)])
+        reply = self.get(f"{issuer}/token", urlencode({"username": user, "group": groups}, doseq=True))
         del self.outputs[-2:]
         return json.loads(reply)["id_token"]
 

@@ -36,6 +36,7 @@ class LabFolder:
         self.machines = path / "machines"
         self.shared = path / "shared"
         self.addons = path / "addons"
+        self.providers = path / "providers"
         self.s3 = path / "s3"
         self.kubernetes = path / "kubernetes"
         self.proxmox = path / "proxmox"

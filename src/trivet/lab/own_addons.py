@@ -11,7 +11,7 @@ from typing import Any
 from trivet.files import write_whole
 from trivet.lab.charts import packing
 from trivet.lab.folder import LabFolder
-from trivet.lab.kubernetes.images import RECIPES
+from trivet.lab.kubernetes.images import IMAGES
 from trivet.lab.survey_services import remote_chart
 from trivet.spec import Addon, Cluster, SpecError
 from trivet.spec.yamlio import dump, parse_documents, read_documents
@@ -126,7 +126,7 @@ def _missing_images(value: Any) -> list[str]:
         return [image for item in value for image in _missing_images(item)]
     lists = [_mapping(value).get(key) for key in ("initContainers", "containers")]
     named = [_mapping(container).get("image") for each in lists if isinstance(each, list) for container in each]
-    missing = [image for image in named if isinstance(image, str) and _repository(image) not in RECIPES]
+    missing = [image for image in named if isinstance(image, str) and _repository(image) not in IMAGES]
     return missing + [image for item in _mapping(value).values() for image in _missing_images(item)]
 
 

@@ -13,6 +13,7 @@ import dns.rrset
 
 from trivet.errors import TrivetError
 from trivet.lab.hardware import Hardware, Lease
+from trivet.lab.providers import Providers
 from trivet.lab.site import Address, Interface, Site
 from trivet.lab.switch import Switch
 
@@ -24,6 +25,7 @@ _RECORD_TYPES = {4: dns.rdatatype.A, 6: dns.rdatatype.AAAA}
 class Router:
     def __init__(self, site: Site) -> None:
         self.site = site
+        self.providers: Providers | None = None
         self._outside: dict[str, Address] = {}
         self._leased: dict[tuple[str, Interface], Address] = {}
         self._leased_by_name: dict[str, list[Address]] = {}
@@ -58,6 +60,8 @@ class Router:
         with suppress(ValueError):
             return [ip_address(server)]
         name, api = server.lower().rstrip("."), self.site.api
+        if self.providers and (published := self.providers.resolve(name)) is not None:
+            return published or None
         if name in api.names:
             machines = [self.site.machine_names[node] for node in api.nodes]
             return [*api.addresses, *(each for machine in machines for each in self._leased_by_name.get(machine, ()))]
@@ -97,6 +101,8 @@ class Router:
         return self._leased[mac, own]
 
     def answer(self, wire: bytes) -> bytes | None:
+        if self.providers and (updated := self.providers.dns(wire)):
+            return updated
         try:
             query = dns.message.from_wire(wire)
             reply = dns.message.make_response(query, recursion_available=True)

@@ -12,6 +12,7 @@ from trivet.lab import control, inside, rehearsal, sandbox, system
 from trivet.lab.credentials import Credentials, secret_refs
 from trivet.lab.folder import LabFolder, remove_tree
 from trivet.lab.own_addons import stand_ins
+from trivet.lab.providers import hosting_of
 from trivet.lab.record import Record, digest_of
 from trivet.lab.site import Blueprint, Built, Site
 from trivet.lab.survey import survey
@@ -29,7 +30,7 @@ def prepare(folder: LabFolder, cluster: Cluster) -> Record:
         raise InputError(f"the lab cannot boot k0s, which {cluster.path.name} has")
     if cluster.path.resolve().is_relative_to(folder.path):
         raise InputError(f"{cluster.path} is the lab's own copy; name the original")
-    system.require_system_programs()
+    system.require_system_programs(*(["dig"] if cluster.dns else []))
     digests = {str(path): digest_of(path) for path in rehearsal.inputs(cluster)}
     site = survey(cluster)
     tools = asyncio.run(find_tools(cluster, folder))
@@ -78,6 +79,7 @@ def _build(folder: LabFolder, cluster: Cluster, site: Site, tools: Tools, creden
         site=site,
         programs=tools.for_machines,
         services=survey_services(cluster, credentials),
+        hosting=hosting_of(cluster, credentials.value_of),
         tokens=credentials.proxmox_tokens(),
     )
     built = Built.model_validate(control.order(folder, "build", blueprint.model_dump(mode="json")))

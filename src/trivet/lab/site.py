@@ -5,6 +5,7 @@ from ipaddress import IPv4Address, IPv4Interface, IPv4Network, IPv6Address, IPv6
 from pydantic import BaseModel, Field
 
 from trivet.lab.hardware import Hardware, Programs
+from trivet.lab.providers.hosting import Hosting
 
 Address = IPv4Address | IPv6Address
 Interface = IPv4Interface | IPv6Interface
@@ -61,6 +62,7 @@ class Api(BaseModel, frozen=True):
     """What the router's DNS answers with `addresses`, and with the leases of `nodes`."""
     addresses: tuple[Address, ...]
     nodes: tuple[str, ...]
+    public_url: str | None = None
 
 
 class ExistingCluster(BaseModel, frozen=True):
@@ -129,6 +131,7 @@ class Blueprint(BaseModel, frozen=True):
     site: Site
     programs: Programs
     services: Services
+    hosting: Hosting
     tokens: tuple[ProxmoxToken, ...]
 
 

@@ -12,7 +12,6 @@ from typing import Any
 from trivet.errors import TrivetError
 from trivet.lab.control import take_orders
 from trivet.lab.folder import LabFolder
-from trivet.lab.kubernetes.balancer import relay
 from trivet.lab.site import Blueprint
 from trivet.lab.world import World
 
@@ -36,14 +35,8 @@ class Supervisor:
         if self._world is None:
             self._world = World(self._folder, blueprint, self._stack)
             await self._world.start()
-            await asyncio.start_server(self._relay, sock=self._door)
+            await asyncio.start_server(self._world.relay_to_api, sock=self._door)
         return (await self._world.build(blueprint)).model_dump()
-
-    async def _relay(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        """From the host's loopback to the Kubernetes API, byte for byte, so that TLS is end to end."""
-        router = self.world.router
-        api = router.site.api
-        await relay(reader, writer, [(str(address), api.port) for address in router.resolve(api.server) or ()])
 
     async def seed(self, _: None) -> str:
         return self._seed

@@ -64,6 +64,7 @@ def _api(cluster: Cluster) -> Api:
         names=tuple(name.lower() for name in (api.name, server) if name and not _addresses_among([name])),
         addresses=(api.vip,) if api.vip else tuple(address for node in behind for address in node.addresses),
         nodes=tuple(node.name for node in behind if not node.addresses),
+        public_url=api.public_url,
     )
 
 

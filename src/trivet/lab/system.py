@@ -20,6 +20,7 @@ _DEBIAN_PACKAGES = {
     "runc": "runc",
     "busybox": "busybox-static",
 }
+_FOR_SOME_FILES = {"dig": "bind9-dnsutils"}
 _CNI_FOLDERS = (Path("/usr/lib/cni"), Path("/usr/libexec/cni"), Path("/opt/cni/bin"))
 
 
@@ -40,8 +41,9 @@ def _is_static(program: Path) -> bool:
         return b"/ld-" not in file.read(4096)
 
 
-def require_system_programs() -> None:
-    missing = {name: package for name, package in _DEBIAN_PACKAGES.items() if not shutil.which(name, path=SYSTEM_PATH)}
+def require_system_programs(*also: str) -> None:
+    needed = _DEBIAN_PACKAGES | {name: _FOR_SOME_FILES[name] for name in also}
+    missing = {name: package for name, package in needed.items() if not shutil.which(name, path=SYSTEM_PATH)}
     if "busybox" not in missing and not _is_static(system_program("busybox")):
         missing["a static busybox"] = "busybox-static"
     if cni_folder() is None:

@@ -4,6 +4,7 @@ import asyncio
 from pathlib import Path
 from typing import NamedTuple
 
+from trivet.kube.helm import HELM
 from trivet.lab import programs
 from trivet.lab.folder import LabFolder
 from trivet.lab.hardware import Programs
@@ -31,7 +32,7 @@ async def find_tools(cluster: Cluster, folder: LabFolder) -> Tools:
         wanted.append(talosctl_for(talos.version.release, talos.contract))
     charts = [cluster.cilium, cluster.addons, talos and talos.kubelet_serving_certs]
     if any(charts) or (proxmox and (proxmox.cloud_controller or proxmox.csi)):
-        wanted.append(programs.HELM)
+        wanted.append(HELM)
     if cluster.maintenance and cluster.maintenance.backup:
         wanted.append(programs.RCLONE)
     found = dict(zip((each.name for each in wanted), await asyncio.gather(*map(locate, wanted)), strict=True))

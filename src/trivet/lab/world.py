@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 from trivet.errors import InputError, TrivetError
@@ -12,13 +12,17 @@ from trivet.lab.factory import Factory
 from trivet.lab.folder import LabFolder
 from trivet.lab.hardware import Boot, Hardware
 from trivet.lab.hypervisors import Hypervisors
+from trivet.lab.kubernetes.balancer import relay
+from trivet.lab.kubernetes.peering import serve_peers
+from trivet.lab.providers import Providers
+from trivet.lab.providers.outside import PUBLIC_ADDRESS
 from trivet.lab.proxmox import Datacenter
 from trivet.lab.rack import NamespaceRack
 from trivet.lab.router import Router
 from trivet.lab.services import Outside
 from trivet.lab.site import Blueprint, Built, ProxmoxCluster
 from trivet.lab.switch import Switch
-from trivet.lab.web import Web, accepts
+from trivet.lab.web import CannotServeError, Origin, Web, accepts
 
 _FACTORY = "https://factory.talos.dev"
 _NODE_PORTS = {"talos": 50000}
@@ -42,6 +46,7 @@ class World:
         self._proxmox: dict[str, Hypervisors] = {}
         self._web = Web(self.router, self._switch, self._authority, stack)
         self._outside = Outside(self._web, folder)
+        self._providers = self.router.providers = Providers(self._web, stack, folder.providers)
         self._builder: Builder | None = None
 
     async def start(self) -> None:
@@ -49,6 +54,7 @@ class World:
         self._folder.proxmox.mkdir(exist_ok=True)
         self._folder.outside_ca.write_text(self._authority.pem)
         await self._switch.start()
+        await self._stack.enter_async_context(serve_peers())
         await self._web.mount(_FACTORY, self._factory.handle)
 
     async def build(self, blueprint: Blueprint) -> Built:
@@ -63,6 +69,9 @@ class World:
                 await self._builder.start_balancer(self._switch)
             self._builder.wanted = site.existing
         notes = await self._outside.configure(blueprint.services, blueprint.programs.rclone)
+        await self._providers.configure(blueprint.hosting)
+        if site.api.public_url:
+            await self._forward(Origin.of(site.api.public_url))
         new = [hardware for hardware in site.metal if hardware.id not in self._rack.hardware]
         await asyncio.gather(*map(self._commission, new))
         return Built(
@@ -71,6 +80,19 @@ class World:
             kubeconfig=self._builder.kubeconfig() if self._builder and site.existing else None,
             notes=notes,
         )
+
+    async def relay_to_api(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Byte for byte, so that TLS is end to end."""
+        api = self.router.site.api
+        await relay(reader, writer, [(str(address), api.port) for address in self.router.resolve(api.server) or ()])
+
+    async def _forward(self, public: Origin) -> None:
+        """The port forward behind `publicUrl`."""
+        is_published = self._providers.resolve(public.server) is not None
+        if is_published or public.server not in self.router.site.api.names:
+            with suppress(CannotServeError, OSError):  # The URL leads to the cluster itself, or is forwarded already.
+                address = await self._web.claim(PUBLIC_ADDRESS if is_published else public.server)
+                await asyncio.start_server(self.relay_to_api, address, public.port)
 
     async def _stand_up(self, key: str, wanted: ProxmoxCluster) -> None:
         if key not in self._proxmox:

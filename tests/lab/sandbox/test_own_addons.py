@@ -1,6 +1,6 @@
 import pytest
 
-from trivet.lab import programs
+from trivet.kube.helm import HELM
 from trivet.lab.folder import LabFolder
 from trivet.lab.own_addons import stand_ins
 from trivet.lab.rehearsal import lab_copy
@@ -66,6 +66,6 @@ async def test_a_local_chart_runs_if_its_images_do(rehearsed, tmp_path, image, r
     (tmp_path / "web" / "templates").mkdir(parents=True)
     (tmp_path / "web" / "Chart.yaml").write_text("{apiVersion: v2, name: web, version: 1.0.0}")
     (tmp_path / "web" / "templates" / "pod.yaml").write_text(dump(pod("web", "{{ .Values.image }}")))
-    addons, notes = rehearsed(f"web: {{chart: ./web, values: {{image: {image}}}}}", helm=await locate(programs.HELM))
+    addons, notes = rehearsed(f"web: {{chart: ./web, values: {{image: {image}}}}}", helm=await locate(HELM))
     assert (addons["web"].chart == str(tmp_path / "web")) == runs
     assert len(notes) == (0 if runs else 1)

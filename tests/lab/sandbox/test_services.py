@@ -116,3 +116,12 @@ def test_edits_move_services_and_the_lab_names_what_it_cannot_supply(lab):
     assert "The lab has nothing at http://lists.dns.svc/hosts.txt: that is in the cluster itself." in said
     assert "Add-on" not in said
     assert "pushgateway_build_info" in lab.get("https://push.example.com/gateway/metrics")
+
+
+def test_a_name_under_records_exists_only_once_it_is_made(lab):
+    lab.run("getent", "hosts", "api.internal.example.com", status=2)
+    record = json.dumps({"type": "A", "name": "api.internal", "data": "192.0.2.11", "ttl": 30})
+    token = lab.secrets()["values"]["digitalocean-token"]
+    headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+    lab.get("https://api.digitalocean.com/v2/domains/example.com/records", record, headers)
+    assert lab.run("getent", "hosts", "api.internal.example.com").stdout.split()[0] == "192.0.2.11"
