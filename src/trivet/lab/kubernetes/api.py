@@ -3,10 +3,12 @@
 import asyncio
 import base64
 import json
+import socket
 import ssl
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
+from urllib.parse import parse_qsl
 
 import httpx2
 
@@ -15,6 +17,13 @@ from trivet.lab.kubernetes.pki import KeyPair
 Object = dict[str, Any]
 
 _WATCH_SECONDS = 60
+KEEPALIVE = (
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 2),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 1),
+    (socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 5000),
+)
+"""A machine that loses power closes nothing, and without these a watch on it would wait for good."""
 _FIRST_KINDS = ("Namespace", "CustomResourceDefinition")
 
 
@@ -28,7 +37,8 @@ class ApiError(OSError):
 class Api(httpx2.AsyncClient):
     def __init__(self, server: str, tls: ssl.SSLContext, token: str = "") -> None:
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        super().__init__(base_url=server, verify=tls, headers=headers, timeout=20, trust_env=False)
+        transport = httpx2.AsyncHTTPTransport(verify=tls, socket_options=KEEPALIVE)
+        super().__init__(base_url=server, transport=transport, headers=headers, timeout=20, trust_env=False)
 
     async def call(self, method: str, path: str, body: Object | None = None) -> Object:
         try:
@@ -39,6 +49,19 @@ class Api(httpx2.AsyncClient):
             raise ApiError(response.status_code, response.text[:300])
         return response.json() if "json" in response.headers.get("content-type", "") else {}
 
+    async def find(self, path: str) -> Object | None:
+        try:
+            return await self.call("GET", path)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+        return None
+
+    async def update(self, plural: str, item: Object, part: str = "", group: str = "/api/v1") -> None:
+        """Fails with 409 if the object has changed since it was read."""
+        namespace = f"/namespaces/{item['metadata']['namespace']}" if "namespace" in item["metadata"] else ""
+        await self.call("PUT", f"{group}{namespace}/{plural}/{item['metadata']['name']}/{part}".rstrip("/"), item)
+
     async def is_ready(self) -> bool:
         with suppress(ApiError):
             await self.call("GET", "/readyz")
@@ -46,17 +69,24 @@ class Api(httpx2.AsyncClient):
         return False
 
     async def follow(self, path: str, **selectors: str) -> AsyncIterator[dict[str, Object]]:
-        """Yields a collection by name, now and after each change, across any outage."""
+        """Yields a collection, now and after each change, across any outage."""
+        path, _, query = path.partition("?")
+        selectors |= dict(parse_qsl(query))
+
+        def key(item: Object) -> str:
+            namespace = "" if "/namespaces/" in path else item["metadata"].get("namespace", "")
+            return f"{namespace}/{item['metadata']['name']}".removeprefix("/")
+
         while True:
             with suppress(ApiError, httpx2.TransportError):
                 listing = await self.call("GET", f"{path}?{httpx2.QueryParams(selectors)}")
-                objects = {item["metadata"]["name"]: item for item in listing["items"]}
+                objects = {key(item): item for item in listing["items"]}
                 yield dict(objects)
                 async for change, item in self._watch(path, selectors, listing["metadata"]["resourceVersion"]):
                     if change == "DELETED":
-                        objects.pop(item["metadata"]["name"], None)
+                        objects.pop(key(item), None)
                     else:
-                        objects[item["metadata"]["name"]] = item
+                        objects[key(item)] = item
                     yield dict(objects)
             await asyncio.sleep(0.5)
 
@@ -93,11 +123,7 @@ class Api(httpx2.AsyncClient):
         if resource["namespaced"]:
             path += f"/namespaces/{item['metadata'].get('namespace') or 'default'}"
         path += f"/{resource['name']}"
-        try:
-            await self.call("GET", f"{path}/{item['metadata']['name']}")
-        except ApiError as error:
-            if error.status != 404:
-                raise
+        if not await self.find(f"{path}/{item['metadata']['name']}"):
             await self.call("POST", path, item)
 
 

@@ -1,10 +1,10 @@
 """A TCP balancer on loopback, through which a node reaches whichever API server is up."""
 
 import asyncio
-import socket
 from collections.abc import Callable
 from contextlib import suppress
 
+from trivet.lab.kubernetes.api import KEEPALIVE
 from trivet.lab.kubernetes.tasks import forever
 
 Upstreams = list[tuple[str, int]]
@@ -34,18 +34,12 @@ async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, upst
                     far_reader, far_writer = await asyncio.open_connection(address, port)
             except OSError:
                 continue
-            _notice_silence(far_writer.get_extra_info("socket"))
+            for option in KEEPALIVE:
+                far_writer.get_extra_info("socket").setsockopt(*option)
             await asyncio.gather(_copy(reader, far_writer), _copy(far_reader, writer))
             return
     finally:
         writer.close()
-
-
-def _notice_silence(connection: socket.socket) -> None:
-    """A machine that loses power closes nothing, and a watch on it would wait for good."""
-    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for option, value in ((socket.TCP_KEEPIDLE, 2), (socket.TCP_KEEPINTVL, 1), (socket.TCP_USER_TIMEOUT, 5000)):
-        connection.setsockopt(socket.IPPROTO_TCP, option, value)
 
 
 async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -63,6 +63,12 @@ async def ip(commands: Sequence[str]) -> None:
         logger.warning("ip %s: %s", commands, error)
 
 
+async def route(old: Mapping[str, str], new: Mapping[str, str]) -> None:
+    """Goes from one set of next hops, by prefix, to another."""
+    changes = [f"route replace {prefix} via {hop}" for prefix, hop in new.items() if old.get(prefix) != hop]
+    await ip([*changes, *(f"route delete {prefix}" for prefix in old.keys() - new.keys())])
+
+
 async def supervise(arguments: Sequence[str], *, grace: float = 1, env: Mapping[str, str] | None = None) -> None:
     """Runs a program again whenever it ends. Once cancelled, gives it `grace` seconds to stop."""
     name = Path(arguments[0]).name

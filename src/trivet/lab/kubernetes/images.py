@@ -1,107 +1,144 @@
-"""A registry on the machine's loopback, which containerd takes for a mirror of every other. All tags are alike."""
+"""What each image holds: the programs of the real one, as far as jobs and probes use them, and no more."""
 
-import hashlib
-import io
-import json
+import importlib.util
 import platform
 import re
-import tarfile
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+import shutil
+import ssl
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import parse_qs
 
-from trivet.lab.hardware import Programs
-from trivet.lab.http import Request, Response
-from trivet.lab.kubernetes import host
+from trivet.lab.hardware import Boot
 
 PAUSE = "registry.k8s.io/pause"
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
+TRUST = Path("/etc/ssl/certs/ca-certificates.crt")
 
-_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
+_PYTHON = f"python{sysconfig.get_python_version()}"
+_UNUSED = re.compile(r"(test|idlelib|_?tkinter.*|lib2to3|ensurepip|(site|dist)-packages|config-.*|.*\.opt-\d\.pyc)")
+_GLIBC = ("libdl.so.2", "libpthread.so.0", "libresolv.so.2", "librt.so.1", "libgcc_s.so.1")
+_BASICS = """sh cat chmod chown cp cut date echo env false find grep head id ln ls mkdir mv printf rm sed sleep sort
+stat tail tar tee test timeout touch tr true wc"""
+
+
+@dataclass(frozen=True)
+class Link:
+    target: str
+
+
+Files = dict[str, Path | bytes | Link]
+Layer = Callable[[Boot], Files]
 
 
 @dataclass(frozen=True)
 class Image:
-    files: Mapping[str, Path | bytes]
-    links: Mapping[str, str]
-    config: Mapping[str, object]
+    layers: tuple[Layer, ...]
+    config: Mapping[str, object] = field(default_factory=dict)
     """`Entrypoint`, `Cmd` and the like."""
 
 
-async def _pause(programs: Programs) -> Image:
-    # As the first process of a namespace, a bare `sleep` would ignore SIGTERM.
-    script = "trap exit TERM INT; /busybox sleep 2147483647 & wait"
-    return Image({"busybox": programs.busybox}, {}, {"Entrypoint": ["/busybox", "sh", "-c", script]})
+def _output(*command: str | Path) -> str:
+    return subprocess.run(command, capture_output=True, text=True, check=False).stdout
 
 
-async def _busybox(programs: Programs) -> Image:
-    applets = set((await host.run(programs.busybox, "--list")).split()) - {"busybox"}
+def _libraries(programs: Iterable[Path]) -> Files:
+    listed = _output("ldd", *programs)
+    needed = {name: Path(path) for name, path in re.findall(r"^\t(lib\S+) => (/\S+)", listed, re.MULTILINE)}
+    if libc := needed.get("libc.so.6"):
+        needed |= {name: libc.with_name(name) for name in _GLIBC if libc.with_name(name).exists()}
+    loaders = re.findall(r"^\t(/\S+/ld-\S+)", listed, re.MULTILINE)
+    by_path = re.findall(r"^\t(/\S+/lib\S+\.so\S*) \(", listed, re.MULTILINE)
+    files: Files = {f"usr/lib/{name}": path for name, path in needed.items()}
+    files |= {f"usr/local/lib/{Path(path).name}": Path(path) for path in by_path}
+    return files | {path[1:]: Path(path) for path in loaders}
+
+
+def _tree(source: Path, target: str) -> Files:
+    files: Files = {}
+    for path in sorted(source.iterdir()):
+        if not _UNUSED.fullmatch(path.name) and path.exists():
+            files |= _tree(path, f"{target}/{path.name}") if path.is_dir() else {f"{target}/{path.name}": path}
+    return files
+
+
+def _busybox(boot: Boot) -> Files:
     users = b"root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/home:/bin/false\n"
-    files: dict[str, Path | bytes] = {"bin/busybox": programs.busybox, "etc/passwd": users}
-    return Image(files, {f"bin/{name}": "busybox" for name in sorted(applets)}, {"Cmd": ["sh"]})
+    return {"bin/busybox": boot.programs.busybox, "etc/passwd": users}
 
 
-RECIPES: dict[str, Callable[[Programs], Awaitable[Image]]] = {PAUSE: _pause, "docker.io/library/busybox": _busybox}
+def _basics(_: Boot) -> Files:
+    return {f"bin/{name}": Link("busybox") for name in _BASICS.split()}
+
+
+def _applets(boot: Boot) -> Files:
+    names = _output(boot.programs.busybox, "--list").split()
+    return {f"bin/{name}": Link("busybox") for name in names if name != "busybox"}
+
+
+def _trust(boot: Boot) -> Files:
+    paths = {str(TRUST), ssl.get_default_verify_paths().openssl_cafile}
+    return {path[1:]: boot.trusted_ca.encode() for path in sorted(paths)}
+
+
+def _python(_: Boot) -> Files:
+    """With compiled modules, which the real image lacks: they save each job a second."""
+    interpreter = Path(sys.executable).resolve()
+    files = _tree(Path(sysconfig.get_path("stdlib")), f"usr/local/{sys.platlibdir}/{_PYTHON}")
+    extensions = [path for path in files.values() if isinstance(path, Path) and path.suffix == ".so"]
+    files |= {f"usr/local/bin/{name}": Link(_PYTHON) for name in ("python", "python3")}
+    return files | {f"usr/local/bin/{_PYTHON}": interpreter} | _libraries([interpreter, *extensions])
+
+
+def _talosctl(boot: Boot) -> Files:
+    if not boot.programs.talosctl:
+        raise FileNotFoundError("the lab has talosctl only where the file has Talos")
+    return {"talosctl": boot.programs.talosctl}
+
+
+def _rclone(boot: Boot) -> Files:
+    if not boot.programs.rclone:
+        raise FileNotFoundError("the lab has rclone only where the file has backups")
+    return {"usr/local/bin/rclone": boot.programs.rclone}
+
+
+def _technitium(_: Boot) -> Files:
+    packages, lab = f"usr/local/lib/{_PYTHON}/site-packages", Path(__file__).parents[1]
+    files: Files = {f"{packages}/trivet/{path}": b"" for path in ("__init__.py", "lab/__init__.py")}
+    files[f"{packages}/trivet/lab/http.py"] = lab / "http.py"
+    files |= _tree(lab / "technitium", f"{packages}/trivet/lab/technitium")
+    for name in ("dns", "h11"):
+        spec = importlib.util.find_spec(name)
+        assert spec and spec.origin
+        files |= _tree(Path(spec.origin).parent, f"{packages}/{name}")
+    return files
+
+
+def _dig(_: Boot) -> Files:
+    found = shutil.which("dig")
+    if not found:
+        raise FileNotFoundError("this image holds dig, which the host lacks (Debian: bind9-dnsutils)")
+    return {"usr/bin/dig": Path(found)} | _libraries([Path(found)])
+
+
+_SYSTEM = (_busybox, _basics, _trust)
+_RCLONE = Image((*_SYSTEM, _rclone), {"Entrypoint": ["rclone"]})
+# As the first process of a namespace, a bare `sleep` would ignore SIGTERM.
+_WAIT = "trap exit TERM INT; /bin/busybox sleep 2147483647 & wait"
+
+IMAGES = {
+    PAUSE: Image((_busybox,), {"Entrypoint": ["/bin/busybox", "sh", "-c", _WAIT]}),
+    "docker.io/library/busybox": Image((_busybox, _applets), {"Cmd": ["sh"]}),
+    "docker.io/library/python": Image((*_SYSTEM, _python), {"Cmd": ["python3"]}),
+    "ghcr.io/siderolabs/talosctl": Image((_trust, _talosctl), {"Entrypoint": ["/talosctl"]}),
+    "docker.io/rclone/rclone": _RCLONE,
+    "ghcr.io/rclone/rclone": _RCLONE,
+    "docker.io/technitium/dns-server": Image(
+        (*_SYSTEM, _python, _technitium, _dig),
+        {"Entrypoint": ["python3", "-m", "trivet.lab.technitium"], "Cmd": ["/etc/dns"]},
+    ),
+}
 """Every image that the lab can run, by repository."""
-
-
-class Registry:
-    def __init__(self, programs: Programs) -> None:
-        self._programs = programs
-        self._blobs: dict[str, bytes] = {}
-        self._manifests: dict[str, bytes] = {}
-
-    async def answer(self, request: Request) -> Response:
-        match = re.fullmatch(r"/v2/(.+)/(manifests|blobs)/([^/]+)", request.path)
-        repository = f"{parse_qs(request.query).get('ns', [''])[0]}/{match[1]}" if match else ""
-        if not match or repository not in RECIPES:
-            return Response(404, reason="the lab has no such image")
-        if repository not in self._manifests:
-            self._manifests[repository] = self._build(await RECIPES[repository](self._programs))
-        body = self._blobs.get(match[3]) if ":" in match[3] else self._manifests[repository]
-        if body is None:
-            return Response(404)
-        kind = _MANIFEST if match[2] == "manifests" else "application/octet-stream"
-        return Response(200, body, kind, headers={"Docker-Content-Digest": _digest(body)})
-
-    def _build(self, image: Image) -> bytes:
-        layer = self._store(_layer(image), "application/vnd.oci.image.layer.v1.tar")
-        settings = {
-            "architecture": ARCHITECTURE,
-            "os": "linux",
-            "config": {"Env": ["PATH=/usr/local/bin:/usr/bin:/bin"], **image.config},
-            "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]},
-        }
-        config = self._store(json.dumps(settings).encode(), "application/vnd.oci.image.config.v1+json")
-        manifest = json.dumps({"schemaVersion": 2, "mediaType": _MANIFEST, "config": config, "layers": [layer]})
-        self._store(manifest.encode(), _MANIFEST)
-        return manifest.encode()
-
-    def _store(self, blob: bytes, kind: str) -> dict[str, object]:
-        digest = _digest(blob)
-        self._blobs[digest] = blob
-        return {"mediaType": kind, "digest": digest, "size": len(blob)}
-
-
-def _digest(blob: bytes) -> str:
-    return f"sha256:{hashlib.sha256(blob).hexdigest()}"
-
-
-def _layer(image: Image) -> bytes:
-    """Every entry belongs to 0:0, which may be the only ids there are."""
-    archive = io.BytesIO()
-    with tarfile.open(fileobj=archive, mode="w") as tar:
-        scratch = tarfile.TarInfo("tmp")
-        scratch.type, scratch.mode = tarfile.DIRTYPE, 0o1777
-        tar.addfile(scratch)
-        for name, source in image.files.items():
-            content = source.read_bytes() if isinstance(source, Path) else source
-            entry = tarfile.TarInfo(name)
-            entry.size, entry.mode = len(content), 0o755
-            tar.addfile(entry, io.BytesIO(content))
-        for name, target in image.links.items():
-            entry = tarfile.TarInfo(name)
-            entry.type, entry.linkname = tarfile.SYMTYPE, target
-            tar.addfile(entry)
-    return archive.getvalue()

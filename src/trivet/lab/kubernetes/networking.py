@@ -1,20 +1,30 @@
 """The pod network and the service proxy.
 
-Their real DaemonSets need privileged pods, so each node does their work itself, but only while kube-system holds a
-DaemonSet that is labelled as providing it. A stand-in for another network turns them on with such a `marker`.
+Their real DaemonSets need privileged pods, so each node does their work itself, but only while Cilium's stand-in
+chart is installed, or kube-system holds a `marker`: a DaemonSet that is labelled as providing it.
 """
 
 import asyncio
 import ipaddress
+import logging
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from trivet.lab.kubernetes import host, kubelet, runtime
-from trivet.lab.kubernetes.api import Api, Object
-from trivet.lab.kubernetes.tasks import Signal, Tasks
+from trivet.lab.kubernetes import cilium, host, kubelet, releases, runtime
+from trivet.lab.kubernetes.announcing import Announcements, run_announcer
+from trivet.lab.kubernetes.api import Object
+from trivet.lab.kubernetes.mirror import NODES, Mirror, internal_addresses, labels_of
+from trivet.lab.kubernetes.releases import Release
+from trivet.lab.kubernetes.tasks import Tasks
 from trivet.lab.kubernetes.versions import image_tag, program
+
+logger = logging.getLogger(__name__)
 
 POD_NETWORK = "lab.trivet.dev/pod-network"
 SERVICE_PROXY = "lab.trivet.dev/service-proxy"
+
+_AGENT = "lab:node-agents"
+_DAEMON_SETS = "/apis/apps/v1/namespaces/kube-system/daemonsets"
 
 
 def marker(name: str, image: str, *provides: str) -> Object:
@@ -39,79 +49,165 @@ def binding(name: str, role: str, group: str) -> Object:
     }
 
 
-NODE_RIGHTS: tuple[Object, ...] = (
-    {
+def joining(token: str, group: str) -> list[Object]:
+    """Lets kubelets join with a token. Only client certificates are approved: serving ones wait for someone else."""
+    token_id, _, secret = token.partition(".")
+    requests = "system:certificates.k8s.io:certificatesigningrequests"
+    usage = {"usage-bootstrap-authentication": "true", "auth-extra-groups": group}
+    return [
+        binding("system-bootstrap-node-bootstrapper", "system:node-bootstrapper", group),
+        binding("system-bootstrap-approve-node-client-csr", f"{requests}:nodeclient", group),
+        binding("system-bootstrap-node-renewal", f"{requests}:selfnodeclient", "system:nodes"),
+        {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": f"bootstrap-token-{token_id}", "namespace": "kube-system"},
+            "type": "bootstrap.kubernetes.io/token",
+            "stringData": {"token-id": token_id, "token-secret": secret, **usage},
+        },
+    ]
+
+
+def _role(name: str, *rules: tuple[str, list[str], list[str]]) -> Object:
+    return {
         "apiVersion": "rbac.authorization.k8s.io/v1",
         "kind": "ClusterRole",
-        "metadata": {"name": "lab:node-networking"},
-        "rules": [{"apiGroups": ["apps"], "resources": ["daemonsets"], "verbs": ["list", "watch"]}],
+        "metadata": {"name": name},
+        "rules": [{"apiGroups": [group], "resources": kinds, "verbs": verbs} for group, kinds, verbs in rules],
+    }
+
+
+_READ = ["list", "watch"]
+NODE_RIGHTS: tuple[Object, ...] = (
+    _role(
+        "lab:node-networking",
+        ("", ["nodes", "endpoints", "services", "configmaps", "pods"], _READ),
+        ("apps", ["daemonsets"], _READ),
+        ("discovery.k8s.io", ["endpointslices"], _READ),
+        ("cilium.io", ["*"], _READ),
+        ("coordination.k8s.io", ["leases"], ["get", "create", "update"]),
+    ),
+    binding("lab:node-networking", "lab:node-networking", _AGENT),
+    # A kubelet itself is kept from any Lease but its own, whatever its roles say.
+    _role("lab:node-as-agent")
+    | {
+        "rules": [
+            {"apiGroups": [""], "resources": ["users", "groups"], "resourceNames": [_AGENT], "verbs": ["impersonate"]}
+        ]
     },
-    binding("lab:node-networking", "lab:node-networking", "system:nodes"),
+    binding("lab:node-as-agent", "lab:node-as-agent", "system:nodes"),
     binding("lab:node-proxier", "system:node-proxier", "system:nodes"),
 )
-"""Lets nodes read what those pods would have read with their own service accounts."""
+"""Lets nodes do what those pods would have done with their own service accounts."""
 
 
-class ClusterView:
+class ClusterView(Mirror):
     """What this node last saw of the cluster."""
 
-    def __init__(self) -> None:
-        self.nodes: dict[str, Object] = {}
-        self.daemon_sets: dict[str, Object] = {}
-        self.endpoints: dict[str, Object] = {}
-        self.changed = Signal()
+    @property
+    def nodes(self) -> dict[str, Object]:
+        return self.so_far(NODES)
 
     @property
     def api_servers(self) -> list[str]:
-        subsets = self.endpoints.get("kubernetes", {}).get("subsets", [])
+        subsets = self.so_far("/api/v1/namespaces/default/endpoints").get("kubernetes", {}).get("subsets", [])
         return [address["ip"] for subset in subsets for address in subset.get("addresses", [])]
 
     def provider(self, feature: str) -> Object | None:
-        return next((each for each in self.daemon_sets.values() if feature in each["metadata"].get("labels", {})), None)
+        return next((each for each in self[_DAEMON_SETS].values() if feature in labels_of(each)), None)
 
     async def follow(self, login: kubelet.Login) -> None:
-        async with await login.api() as api, asyncio.TaskGroup() as group:
-            group.create_task(self._mirror(api, "/api/v1/nodes", self.nodes))
-            group.create_task(self._mirror(api, "/apis/apps/v1/namespaces/kube-system/daemonsets", self.daemon_sets))
-            group.create_task(self._mirror(api, "/api/v1/namespaces/default/endpoints", self.endpoints))
-
-    async def _mirror(self, api: Api, path: str, mirror: dict[str, Object]) -> None:
-        async for objects in api.follow(path):
-            mirror.clear()
-            mirror.update(objects)
-            self.changed.fire()
+        api = await login.api()
+        api.headers.update({"Impersonate-User": _AGENT, "Impersonate-Group": _AGENT})
+        # These must be known before the server that we ask has died.
+        for path in (NODES, _DAEMON_SETS, "/api/v1/namespaces/default/endpoints"):
+            self.so_far(path)
+        await self.run(api)
 
 
-async def run_networking(view: ClusterView, node: str, pod_subnets: tuple[str, ...], versions: Path) -> None:
-    tasks = Tasks()
+Objections = Callable[[Release], Iterable[str]]
+"""Why Cilium would not start with these values on some system."""
+
+
+async def run_networking(
+    view: ClusterView, node: str, pod_subnets: tuple[str, ...], versions: Path, objections: Objections = lambda _: ()
+) -> None:
+    networking = _Networking(view, node, pod_subnets, versions, objections)
     try:
-        while True:
-            changed = view.changed.next
-            own = view.nodes.get(node, {})
-            ranges = own.get("spec", {}).get("podCIDRs")
-            if ranges and view.provider(POD_NETWORK):
-                await tasks.keep("pod network", _connect_pods, ranges, pod_subnets)
-                await tasks.keep("pod routes", host.ip, _routes(view, node))
-            if own and (proxy := view.provider(SERVICE_PROXY)):
-                version = own["status"]["nodeInfo"]["kubeletVersion"]
-                if proxy["metadata"]["name"] == "kube-proxy":
-                    version = image_tag(proxy["spec"]["template"]["spec"]["containers"][0]["image"])
-                await tasks.keep("kube-proxy", _run_proxy, program(versions, version, "kube-proxy"), node, pod_subnets)
-            else:
-                await tasks.stop("kube-proxy")
-            await changed.wait()
+        async with asyncio.TaskGroup() as group:
+            group.create_task(view.reconcile(networking.step))
+            group.create_task(run_announcer(view, node, networking.announcements))
     finally:
-        await tasks.stop_all()
+        await networking.tasks.stop_all()
 
 
-def _routes(view: ClusterView, own: str) -> list[str]:
-    return [
-        f"route replace {pods} via {address['address']}"
-        for name, node in sorted(view.nodes.items())
+class _Networking:
+    def __init__(
+        self, view: ClusterView, node: str, pod_subnets: tuple[str, ...], versions: Path, objections: Objections
+    ) -> None:
+        self.tasks = Tasks()
+        self._view, self._node, self._pod_subnets, self._versions = view, node, pod_subnets, versions
+        self._objections = objections
+        self._cilium: Release | None = None
+        """The values with which the agent last started. Its work goes on while it restarts, or fails to."""
+        self._routes: dict[str, str] = {}
+
+    async def step(self) -> None:
+        view, keep = self._view, self.tasks.keep
+        if not (own := view[NODES].get(self._node)):
+            return
+        ranges, proxy = own["spec"].get("podCIDRs", []), view.provider(SERVICE_PROXY)
+        if not releases.installed(view, cilium.CHART):
+            await self.tasks.stop("Cilium")
+            self._use(None)
+        elif ranges and (release := releases.running(view, cilium.CHART, "agent", self._node)):
+            await keep("Cilium", self._start_cilium, release, ranges, proxy is not None)
+        if agent := self._cilium:
+            ranges = [each for each in ranges if ipaddress.ip_network(each).version in cilium.versions(agent)]
+        if ranges and (agent or view.provider(POD_NETWORK)):
+            await self._route(_routes(view, self._node) if not agent or cilium.routes_directly(agent) else {})
+            await keep("pod network", _connect_pods, ranges, self._pod_subnets)
+        if proxy or (agent and agent.is_on("kubeProxyReplacement")):
+            version = own["status"]["nodeInfo"]["kubeletVersion"]
+            if proxy and proxy["metadata"]["name"] == "kube-proxy":
+                version = image_tag(proxy["spec"]["template"]["spec"]["containers"][0]["image"])
+            path = program(self._versions, version, "kube-proxy")
+            await keep("kube-proxy", _run_proxy, path, self._node, self._pod_subnets)
+        else:
+            await self.tasks.stop("kube-proxy")
+
+    def announcements(self) -> Announcements:
+        own = self._view.nodes.get(self._node)
+        return cilium.announcements(self._view, self._cilium, own) if self._cilium and own else Announcements()
+
+    async def _start_cilium(self, release: Release, ranges: list[str], has_proxy: bool) -> None:
+        if reasons := [*cilium.objections(release, ranges, has_proxy=has_proxy), *self._objections(release)]:
+            logger.error("Cilium's agent cannot start: %s", "; ".join(reasons))
+            return
+        if (server := release.value("k8sServiceHost")) not in (None, "", "auto"):
+            async with asyncio.timeout(5):
+                _, writer = await asyncio.open_connection(server, int(release.value("k8sServicePort") or 443))
+            writer.close()
+        self._use(release)
+
+    def _use(self, release: Release | None) -> None:
+        if release != self._cilium:
+            self._cilium = release
+            self._view.changed.fire()
+
+    async def _route(self, routes: dict[str, str]) -> None:
+        old, self._routes = self._routes, routes
+        await host.route(old, routes)
+
+
+def _routes(view: ClusterView, own: str) -> dict[str, str]:
+    return {
+        pods: address
+        for name, node in view.nodes.items()
         for pods in node["spec"].get("podCIDRs", [])
-        for address in node["status"].get("addresses", [])
-        if name != own and address["type"] == "InternalIP" and (":" in pods) == (":" in address["address"])
-    ]
+        for address in internal_addresses(node)
+        if name != own and (":" in pods) == (":" in address)
+    }
 
 
 async def _connect_pods(ranges: list[str], pod_subnets: tuple[str, ...]) -> None:

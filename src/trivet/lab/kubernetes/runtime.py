@@ -2,14 +2,17 @@
 
 import ctypes
 import json
+import os
 import platform
 import shlex
+import shutil
 import struct
 from pathlib import Path
 
 from trivet.lab.hardware import Boot
 from trivet.lab.http import serve
 from trivet.lab.kubernetes import host, images
+from trivet.lab.kubernetes.registry import Registry
 
 SOCKET = Path("/run/containerd/containerd.sock")
 CNI_CONFIGS = Path("/etc/cni/net.d")
@@ -41,7 +44,27 @@ done
 exec RUNC "$@"
 """
 
+_MOUNT = """\
+#!/bin/sh
+case " $* " in *" -t nfs "* | *" -t nfs4 "*) ;; *) exec REAL "$@" ;; esac
+for word; do source=${target-} target=$word; done
+server=${source%%:/*} && server=${server#[} && server=${server%]}
+folder=EXPORTS/$server/${source#*:/}
+[ -d "$folder" ] || { echo "mount.nfs: access denied by server while mounting $source" >&2; exit 32; }
+exec REAL --bind "$folder" "$target"
+"""
+
 _CHOWN_CALLS = {"x86_64": (92, 93, 94, 260), "aarch64": (54, 55)}
+
+
+def prepare(boot: Boot) -> None:
+    """For the first process, before it starts any other: whom the machine trusts, NFS, and its user ids."""
+    host.write(images.TRUST, boot.trusted_ca, 0o644)
+    script = _MOUNT.replace("REAL", shutil.which("mount") or "mount")
+    mount = host.write(Path("/run/lab/bin/mount"), script.replace("EXPORTS", shlex.quote(f"{boot.shared}/nfs")), 0o755)
+    os.environ["PATH"] = f"{mount.parent}:{os.environ['PATH']}"
+    if boot.unprivileged:
+        _ignore_chown()
 
 
 async def run_containerd(boot: Boot) -> None:
@@ -49,13 +72,13 @@ async def run_containerd(boot: Boot) -> None:
     if boot.unprivileged:
         runc = host.write(Path("/run/lab/runc"), _RUNC_AS_ROOT.replace("RUNC", shlex.quote(str(runc))), 0o755)
     CNI_CONFIGS.mkdir(parents=True, exist_ok=True)
-    async with serve(images.Registry(boot.programs).answer) as port:
+    async with serve(Registry(boot).answer) as port:
         paths = {"cni": json.dumps(str(boot.programs.cni)), "runc": json.dumps(str(runc))}
         config = host.write(Path("/etc/containerd/config.toml"), _CONFIG.format(pause=images.PAUSE, port=port, **paths))
         await host.supervise(host.command_line(boot.programs.containerd, {"config": config}))
 
 
-def ignore_chown() -> None:
+def _ignore_chown() -> None:
     """Makes `chown` succeed and do nothing, in this thread and all that it starts.
 
     Where only user 0 exists, the kubelet could not hand a pod's files to the pod's user. With this, and with runc

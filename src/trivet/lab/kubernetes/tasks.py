@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Container, Coroutine
 from typing import Any, TypeVarTuple
 
 logger = logging.getLogger(__name__)
@@ -33,6 +33,9 @@ class Tasks:
 
     async def stop_all(self) -> None:
         await self.stop(*self._running)
+
+    async def stop_all_but(self, names: Container[str]) -> None:
+        await self.stop(*(name for name in self._running if name not in names))
 
 
 async def _insist(name: str, work: Callable[[], Coroutine[Any, Any, None]]) -> None:

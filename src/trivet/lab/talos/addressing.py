@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from trivet.lab.hardware import Boot, Nic
+from trivet.lab.kubernetes.releases import dig
 from trivet.lab.talos import cel
-from trivet.lab.talos.config import Config, Document, dig, load_documents
+from trivet.lab.talos.config import Config, Document, load_documents
 
 _DEFAULT_NAMESERVERS = ["1.1.1.1", "8.8.8.8"]
 

@@ -19,14 +19,12 @@ from grpclib.server import Server, Stream
 
 from trivet.lab.kubernetes.pki import CLIENT, KeyPair, client_context, self_signed, server_context
 from trivet.lab.kubernetes.tasks import Signal, Tasks, forever
-from trivet.lab.talos import storage, trust
+from trivet.lab.talos import api_access, storage, trust
 from trivet.lab.talos.machine import Machine
 from trivet.lab.talos.protocol import Protocol
-from trivet.lab.talos.rpc import Call, Method
+from trivet.lab.talos.rpc import PORT, Call, Method
 
 logger = logging.getLogger(__name__)
-
-PORT = 50000
 
 _SERVICES = ("machine.MachineService", "storage.StorageService", "cosi.resource.State")
 _IMPERSONATOR = "os:impersonator"
@@ -55,6 +53,7 @@ class Apid:
                 changed, hosts = machine.changed.next, machine.network.plan.certified
                 if config := machine.configured:
                     hosts += ("localhost", "127.0.0.1", *config.get("machine.certSANs", []))
+                    hosts += api_access.NAMES if api_access.Access.of(config) else ()
                     identity = config.authority("machine.ca"), config.get("machine.token"), hosts
                     await listener.keep("apid", self._serve_configured, *identity)
                 elif machine.stage == "maintenance":

@@ -1,6 +1,5 @@
 """What a machine config asks of each Kubernetes program. Pure."""
 
-import ipaddress
 from pathlib import Path
 
 from trivet.lab.kubernetes.control_plane import ApiServer, Component, ControlPlane
@@ -56,7 +55,7 @@ def api_server(config: Config, versions: Path, network: Addressing) -> ApiServer
         address=next(iter(_node_addresses(config, network)), ""),
         issuer=config.get("cluster.controlPlane.endpoint"),
         hosts=(*network.certified, config.endpoint[0], *config.get("cluster.apiServer.certSANs", [])),
-        dns_domain=config.get("cluster.network.dnsDomain", "cluster.local"),
+        dns_domain=config.dns_domain,
         etcd_authority=config.authority("cluster.etcd.ca"),
         aggregator_authority=config.authority("cluster.aggregatorCA"),
         admission=tuple(config.get("cluster.apiServer.admissionControl", [])),
@@ -72,10 +71,9 @@ def kubelet(config: Config, versions: Path, network: Addressing) -> Kubelet:
     base, port = component(config, versions, "kubelet"), kube_prism_port(config)
     server = f"https://127.0.0.1:{port}" if port else config.get("cluster.controlPlane.endpoint")
     login = Login(network.hostname.lower(), server, config.pem("cluster.ca.crt"), config.get("cluster.token"))
-    resolvers = [str(ipaddress.ip_network(subnet)[10]) for subnet in config.service_subnets]
     settings = {
-        "clusterDomain": config.get("cluster.network.dnsDomain", "cluster.local"),
-        "clusterDNS": config.get("machine.kubelet.clusterDNS", resolvers),
+        "clusterDomain": config.dns_domain,
+        "clusterDNS": config.get("machine.kubelet.clusterDNS", config.resolvers),
         "seccompDefault": config.get("machine.kubelet.defaultRuntimeSeccompProfileEnabled", False),
         **config.get("machine.kubelet.extraConfig", {}),
     }

@@ -2,6 +2,7 @@
 
 import base64
 import difflib
+import ipaddress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -9,6 +10,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 
 from trivet.lab.kubernetes.pki import KeyPair
+from trivet.lab.kubernetes.releases import dig
 
 Document = dict[str, Any]
 
@@ -32,13 +34,6 @@ def load_documents(text: str) -> list[Document]:
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _DatesAsText
     return [document for document in yaml.load_all(text) if document]
-
-
-def dig(document: Document, path: str, default: Any = None) -> Any:
-    value: Any = document
-    for key in path.split("."):
-        value = value.get(key) if isinstance(value, dict) else None
-    return default if value is None else value
 
 
 class Config:
@@ -83,6 +78,15 @@ class Config:
     @property
     def service_subnets(self) -> tuple[str, ...]:
         return tuple(self.get("cluster.network.serviceSubnets") or ["10.96.0.0/12"])
+
+    @property
+    def dns_domain(self) -> str:
+        return str(self.get("cluster.network.dnsDomain", "cluster.local"))
+
+    @property
+    def resolvers(self) -> tuple[str, ...]:
+        """The addresses of the cluster's DNS."""
+        return tuple(str(ipaddress.ip_network(subnet)[10]) for subnet in self.service_subnets)
 
     def needs_reboot_for(self, new: "Config") -> bool:
         return self._read_at_boot() != new._read_at_boot()

@@ -6,8 +6,9 @@ import httpx2
 
 from trivet.lab.hardware import BootImage
 from trivet.lab.kubernetes.pki import client_context
+from trivet.lab.kubernetes.releases import dig
 from trivet.lab.kubernetes.versions import image_tag, parse_version
-from trivet.lab.talos.config import Config, dig, load_documents
+from trivet.lab.talos.config import Config, load_documents
 from trivet.lab.talos.validation import kubernetes_problems
 
 STOCK = "ghcr.io/siderolabs/installer"

@@ -9,12 +9,15 @@ from trivet.lab.hardware import Boot, BootImage
 from trivet.lab.kubernetes import control_plane, host
 from trivet.lab.kubernetes.api import Api, ApiError
 from trivet.lab.kubernetes.balancer import run_balancer
+from trivet.lab.kubernetes.cluster_dns import run_cluster_dns
 from trivet.lab.kubernetes.control_plane import ApiServer, ControlPlane
+from trivet.lab.kubernetes.controllers import run_controllers
 from trivet.lab.kubernetes.kubelet import Login, run_kubelet
+from trivet.lab.kubernetes.mirror import is_ready
 from trivet.lab.kubernetes.networking import ClusterView, run_networking
 from trivet.lab.kubernetes.runtime import run_containerd
 from trivet.lab.kubernetes.tasks import Tasks, until
-from trivet.lab.talos import addressing, components, manifests, node_object, trust, vip
+from trivet.lab.talos import addons, addressing, api_access, components, manifests, node_object, trust, vip
 from trivet.lab.talos.config import Config
 from trivet.lab.talos.etcd_service import EtcdService
 from trivet.lab.talos.network import Network
@@ -74,7 +77,7 @@ class Machine:
             unmet["staticPods"] = f"kube-system/kube-apiserver-{name} not ready"
         if name not in self.view.nodes:
             unmet["nodeReady"] = f'node "{name}" status is not available yet'
-        elif not node_object.is_ready(self.view.nodes[name]):
+        elif not is_ready(self.view.nodes[name]):
             unmet["nodeReady"] = f'node "{name}" is not ready'
         return unmet
 
@@ -122,6 +125,8 @@ class Machine:
         ):
             await keep(name, run, plane, components.component(config, versions, name))
         await keep("manifests", manifests.create, plane, config)
+        access = filter(None, [api_access.Access.of(config)])
+        await keep("controllers", run_controllers, plane, self.boot.shared, addons.cloud_controller, *access)
 
     async def _run_node(self, config: Config) -> None:
         versions, keep = self.boot.programs.kubernetes, self.kubernetes.keep
@@ -134,7 +139,13 @@ class Machine:
         if kubelet.addresses:
             await keep("kubelet", run_kubelet, kubelet)
         await keep("cluster view", self.view.follow, login)
-        await keep("networking", run_networking, self.view, login.node, config.pod_subnets, versions)
+        await keep(
+            "networking", run_networking, self.view, login.node, config.pod_subnets, versions, addons.cilium_objections
+        )
+        if config.get("cluster.coreDNS.disabled"):
+            await self.kubernetes.stop("cluster DNS")
+        else:
+            await keep("cluster DNS", run_cluster_dns, self.view, config.resolvers, config.dns_domain)
         await keep("node object", self._tend_node, login)
 
     def _api_servers(self) -> list[tuple[str, int]]:

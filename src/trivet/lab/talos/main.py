@@ -26,8 +26,7 @@ def main() -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(message)s")
     logging.getLogger("trivet").setLevel(logging.INFO)
     boot = Boot.model_validate_json(BOOT_FILE.read_bytes())
-    if boot.unprivileged:
-        runtime.ignore_chown()
+    runtime.prepare(boot)
     # The kernel ends every other process with this one, so nothing is left to tidy.
     os._exit(asyncio.new_event_loop().run_until_complete(_run(boot)))
 
@@ -46,6 +45,7 @@ async def _run(boot: Boot) -> int:
     await host.run("mount", "--bind", boot_id, "/proc/sys/kernel/random/boot_id")
 
     machine = Machine(boot, storage, storage.image)
+    assert boot.programs.talosctl
     protocol = Protocol(boot.programs.talosctl)
     methods = MachineApi(machine, protocol).methods | EtcdApi(machine).methods | ResourceApi(machine, protocol).methods
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, sequences.press_power_button, machine)

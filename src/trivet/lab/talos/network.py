@@ -1,22 +1,12 @@
 """Makes the kernel's network match an `Addressing`."""
 
-import json
 import socket
 from pathlib import Path
-from typing import Any
 
 from trivet.lab.hardware import GUEST_AGENT_FILE, BootImage, Nic
 from trivet.lab.kubernetes import host
+from trivet.lab.kubernetes.links import add_address, links
 from trivet.lab.talos.addressing import Addressing
-
-
-async def links() -> list[dict[str, Any]]:
-    """As `ip` reports them, with their addresses."""
-    return list(json.loads(await host.run("ip", "-json", "-details", "address")))
-
-
-def add_address(link: str, address: str) -> str:
-    return f"address replace {address} dev {link}" + (" nodad" if ":" in address else "")
 
 
 class Network:

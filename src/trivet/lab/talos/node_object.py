@@ -22,10 +22,6 @@ def shuns_workloads(config: Config) -> bool:
     return config.is_control_plane and not allowed
 
 
-def is_ready(node: Object) -> bool:
-    return any(each["type"] == "Ready" and each["status"] == "True" for each in node["status"].get("conditions", []))
-
-
 def wanted(node: Object, config: Config, image: BootImage, *, cordoned: bool) -> Object:
     """The Node as Talos would have it. What someone else set to another value is left alone."""
     node = copy.deepcopy(node)

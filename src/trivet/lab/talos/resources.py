@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from grpclib.const import Status
 from grpclib.exceptions import GRPCError
 
-from trivet.lab.talos import network
+from trivet.lab.kubernetes.links import links
 from trivet.lab.talos.machine import Machine
 from trivet.lab.talos.protocol import Protocol
 from trivet.lab.talos.rpc import ADMIN, READER, Call, Fields, Method
@@ -37,7 +37,7 @@ async def _links(machine: Machine) -> Specs:
         for index, kind in enumerate(("bond", "dummy"))
     ]
     specs: Specs = {}
-    for link in [*await network.links(), *built_in]:
+    for link in [*await links(), *built_in]:
         name, nic = link["ifname"], nics.get(link["ifname"])
         kind = "" if nic else link.get("linkinfo", {}).get("info_kind", "")
         optional = {"alias": machine.network.plan.aliases.get(name), "driver": nic.driver if nic else kind}
@@ -67,7 +67,7 @@ async def _addresses(_: Machine) -> Specs:
             "scope": each["scope"],
             "flags": "permanent",
         }
-        for link in await network.links()
+        for link in await links()
         for each in link["addr_info"]
     }
 

@@ -6,6 +6,8 @@ from typing import Any
 
 Fields = dict[str, Any]
 
+PORT = 50000
+
 ADMIN = frozenset({"os:admin"})
 OPERATOR = ADMIN | {"os:operator"}
 READER = OPERATOR | {"os:reader"}

@@ -45,6 +45,7 @@ def mode_of(image: BootImage) -> str:
 async def validate(data: bytes, boot: Boot, image: BootImage, *, must_install: bool) -> Config:
     """talosctl holds the same decoder and rules as a node, so it makes the checks that need no machine."""
     mode = "metal" if must_install else "cloud"
+    assert boot.programs.talosctl
     try:
         await host.run(boot.programs.talosctl, "validate", "--mode", mode, "--config", "/dev/stdin", stdin=data)
     except ChildProcessError as error:

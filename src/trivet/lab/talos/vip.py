@@ -2,15 +2,13 @@
 
 import asyncio
 import logging
-import socket
-import struct
 from contextlib import suppress
-from pathlib import Path
 
 from trivet.lab.kubernetes import host
 from trivet.lab.kubernetes.etcd import EtcdClient, EtcdError, encode
+from trivet.lab.kubernetes.links import add_address, announce, host_prefix
 from trivet.lab.talos.etcd_service import EtcdService
-from trivet.lab.talos.network import Network, add_address
+from trivet.lab.talos.network import Network
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +34,7 @@ async def _try_to_hold(client: EtcdClient, key: str, network: Network, link: str
     }
     if not (await client.call("kv/txn", claim, timeout=2)).get("succeeded"):
         return
-    prefix = f"{address}/{128 if ':' in address else 32}"
+    prefix = host_prefix(address)
     try:
         await host.ip([add_address(link, prefix)])
         logger.info("enabled shared IP %s", address)
@@ -54,7 +52,7 @@ async def _try_to_hold(client: EtcdClient, key: str, network: Network, link: str
 async def _renew(client: EtcdClient, lease: dict[str, str], link: str, address: str) -> None:
     """Returns when the lease is gone, and times out when it may be."""
     clock = asyncio.get_running_loop().time
-    _announce(link, address)
+    announce(link, address)
     async with asyncio.timeout(LEASE_SECONDS) as deadline:
         while True:
             asked = clock()
@@ -62,21 +60,5 @@ async def _renew(client: EtcdClient, lease: dict[str, str], link: str, address: 
                 if "TTL" not in (await client.call("lease/keepalive", lease, timeout=1.5))["result"]:
                     return
                 deadline.reschedule(asked + LEASE_SECONDS)
-                _announce(link, address)
+                announce(link, address)
             await asyncio.sleep(0.7)
-
-
-def _announce(link: str, address: str) -> None:
-    """Tells the neighbours, whose caches still name the last holder."""
-    mac = bytes.fromhex(Path("/sys/class/net", link, "address").read_text().strip().replace(":", ""))
-    if ":" in address:
-        advertisement, override, link_address = 136, 0x20000000, b"\x02\x01"
-        packet = struct.pack("!BBHI", advertisement, 0, 0, override) + socket.inet_pton(socket.AF_INET6, address)
-        with suppress(OSError), socket.socket(socket.AF_INET6, socket.SOCK_RAW, socket.IPPROTO_ICMPV6) as sender:
-            sender.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_MULTICAST_HOPS, 255)
-            sender.sendto(packet + link_address + mac, ("ff02::1", 0, 0, socket.if_nametoindex(link)))
-    else:
-        arp, everyone, ip = 0x0806, b"\xff" * 6, socket.inet_aton(address)
-        request = struct.pack("!HHBBH", 1, 0x0800, 6, 4, 1) + mac + ip + everyone + ip
-        with suppress(OSError), socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM) as sender:
-            sender.sendto(request, (link, arp, 0, 0, everyone))

@@ -14,7 +14,7 @@ data:
   {{- end }}
 {{- end }}
 
-{{- /* A workload whose pods only sleep. Takes `root`, `kind`, `name`, and perhaps `replicas`, `pod` and `mounts`. */}}
+{{- /* A workload whose pods only sleep. Takes `root`, `kind`, `name`, `role`, and perhaps `replicas`, `pod` and `mounts`. */}}
 {{- define "workload" }}
 {{- $labels := dict "app.kubernetes.io/name" .name }}
 apiVersion: apps/v1
@@ -31,7 +31,9 @@ spec:
     matchLabels: {{ toJson $labels }}
   template:
     metadata:
-      labels: {{ toJson $labels }}
+      labels:
+        app.kubernetes.io/name: {{ .name }}
+        lab.invalid/role: {{ .root.Chart.Name }}.{{ .role }}
     spec:
       {{- with .pod }}{{ toYaml . | nindent 6 }}{{ end }}
       terminationGracePeriodSeconds: 1
@@ -40,6 +42,19 @@ spec:
           image: busybox:{{ .root.Chart.Version | replace "+" "-" }}
           command: [sh, -c, "trap exit TERM; sleep 2147483647 & wait"]
           volumeMounts: {{ .mounts | default list | toJson }}
+{{- end }}
+
+{{- /* The lab's machines call Proxmox with what this holds. */}}
+{{- define "proxmox-config" }}
+{{- if not .Values.existingConfigSecret }}
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ .Release.Name }}
+  namespace: {{ .Release.Namespace }}
+data:
+  config.yaml: {{ .Values.config | default dict | toJson | b64enc | quote }}
+{{- end }}
 {{- end }}
 
 {{- /* What a pod needs to run before there is a pod network. */}}
@@ -57,9 +72,15 @@ tolerations: [{operator: Exists}]
 {{- if $early }}
 {{- $tolerations = append $tolerations (dict "key" "node.kubernetes.io/not-ready" "operator" "Exists") }}
 {{- end }}
+{{- $mounts := .Values.extraVolumeMounts | default list }}
 {{- $pod := dict "hostNetwork" (not (not $early)) "tolerations" $tolerations "volumes" (.Values.extraVolumes | default list) }}
+{{- if hasPrefix "talos" .Chart.Name }}
+{{- $login := dict "name" "talos-secrets" "secret" (dict "secretName" (print .Release.Name "-talos-secrets")) }}
+{{- $_ := set $pod "volumes" (append $pod.volumes $login) }}
+{{- $mounts = append $mounts (dict "name" "talos-secrets" "mountPath" "/var/run/secrets/talos.dev") }}
+{{- end }}
 {{- $_ := set $pod "nodeSelector" (.Values.nodeSelector | default dict) }}
 {{- $_ := set $pod "affinity" (.Values.affinity | default dict) }}
 {{- $kind := $early | not | ternary "Deployment" "DaemonSet" }}
-{{ include "workload" (dict "root" . "kind" $kind "name" .Release.Name "pod" $pod "mounts" .Values.extraVolumeMounts) }}
+{{ include "workload" (dict "root" . "kind" $kind "name" .Release.Name "role" "controller" "pod" $pod "mounts" $mounts) }}
 {{- end }}

@@ -1,3 +1,5 @@
 {{ include "installed" . }}
 ---
+{{ include "proxmox-config" . }}
+---
 {{ include "cloud-controller" . }}

@@ -1,11 +1,13 @@
 {{ include "installed" . }}
 ---
+{{ include "proxmox-config" . }}
+---
 {{- $pod := dict "volumes" (.Values.extraVolumes | default list) "tolerations" (.Values.tolerations | default list) }}
-{{ include "workload" (dict "root" . "kind" "Deployment" "name" (print .Release.Name "-controller") "pod" $pod "mounts" .Values.extraVolumeMounts) }}
+{{ include "workload" (dict "root" . "kind" "Deployment" "name" (print .Release.Name "-controller") "role" "controller" "pod" $pod "mounts" .Values.extraVolumeMounts) }}
 ---
 {{- /* Like the real one, it is admitted only to a privileged namespace. */}}
 {{- $devices := dict "name" "dev" "hostPath" (dict "path" "/dev") }}
-{{ include "workload" (dict "root" . "kind" "DaemonSet" "name" (print .Release.Name "-node") "pod" (dict "volumes" (list $devices))) }}
+{{ include "workload" (dict "root" . "kind" "DaemonSet" "name" (print .Release.Name "-node") "role" "node" "pod" (dict "volumes" (list $devices) "nodeSelector" ((.Values.node).nodeSelector | default dict))) }}
 {{- range .Values.storageClass }}
 ---
 apiVersion: storage.k8s.io/v1

@@ -1,0 +1,1 @@
+"""A plain cluster with kubeadm's layout, which forms by itself, for files with `existing`."""
