@@ -7,12 +7,13 @@ if TYPE_CHECKING:
     from trivet.api import Result, apply, destroy, plan
     from trivet.engine.plan import Disruption, Plan, Step
     from trivet.errors import InputError, RefusedError, TrivetError
-    from trivet.safety.report import Finding, Report, check
+    from trivet.safety.report import Failure, Finding, Report, check
     from trivet.spec import Cluster, load
 
 __all__ = [
     "Cluster",
     "Disruption",
+    "Failure",
     "Finding",
     "InputError",
     "Plan",

@@ -60,8 +60,8 @@ async def _write(interval):
             print("{}", flush=True)
             while await signals.get() == signal.SIGUSR1:
                 previous, lap = lap, await _working(writes, interval)
-                _report(writes.tally(previous, lap))
-        _report(writes.tally(start, time.monotonic()), lost=len(await writes.lost(SECONDS)))
+                _report(await writes.tally(previous, lap))
+        _report(await writes.tally(start, time.monotonic()), lost=len(await writes.lost(SECONDS)))
 
 
 if __name__ == "__main__":

@@ -1,14 +1,23 @@
 """`trivet check`."""
 
-from typing import Annotated
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from trivet.cli.options import DEFAULT_FILE, File, Json
-from trivet.cli.output import counted, show, show_json
-from trivet.errors import RefusedError
+from trivet.cli.output import columns, counted, show, show_json
+from trivet.errors import InputError, RefusedError
+
+if TYPE_CHECKING:
+    from trivet.safety.report import Failure, Finding
 
 app = typer.Typer()
+
+_MOST_HARMLESS_ROWS = 12
+_WIDTH = 100
 
 
 @app.command()
@@ -16,8 +25,9 @@ def check(
     file: File = DEFAULT_FILE,
     json: Json = False,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 3 if there is a warning.")] = False,
+    svg: Annotated[Path | None, typer.Option(metavar="FILE", help="Also draw the hosts and weak points.")] = None,
 ) -> None:
-    """Validate the file. Offline, and without secrets."""
+    """Validate the file, and say what each failure would stop. Offline, and without secrets."""
     import trivet
     from trivet.spec import SpecError
 
@@ -29,9 +39,52 @@ def check(
             show_json(trivet.Report(tuple(errors)).to_json())
         raise
     report = trivet.check(cluster)
+    if svg:
+        from trivet.files import write_whole
+        from trivet.safety import picture
+
+        if svg.suffix.lower() != ".svg":  # a slip such as `--svg cluster.yaml` must not cost a file
+            raise InputError(f"--svg {svg}: name a file that ends in .svg")
+        write_whole(svg, picture.svg(cluster, report), mode=0o644)
     if json:
         show_json(report.to_json())
     else:
-        show(f"{file} is valid: {cluster.name}, {counted(len(cluster.nodes), 'node')}.")
+        size = "an existing cluster" if cluster.existing else counted(len(cluster.nodes), "node")
+        show(f"{file} is valid: {cluster.name}, {size}.")
+        for lines in filter(None, [_matrix(report.failures), _reasons(report.failures), *map(_told, report.findings)]):
+            show("\n".join(["", *lines]))
     if strict and (warnings := sum(each.severity == "warning" for each in report.findings)):
-        raise RefusedError(f"{counted(warnings, 'warning')} under --strict")
+        raise RefusedError(f"{counted(warnings, 'warning')} under --strict; mend, or list the code in check.accept")
+
+
+def verdict(survives: bool | None) -> str:
+    return "-" if survives is None else "survives" if survives else "STOPS"
+
+
+def _matrix(failures: Sequence["Failure"]) -> list[str]:
+    from trivet.safety.layout import few
+
+    harmless = [each.lose for each in failures if each.harmless]
+    hidden = set(harmless[_MOST_HARMLESS_ROWS - 1 :] if len(harmless) > _MOST_HARMLESS_ROWS else ())
+    rows = [["IF THIS FAILS", "NODES LOST", "ETCD", "API", "DNS"]]
+    for each in failures:
+        if each.lose not in hidden:
+            nodes = few(each.nodes) if len(few(each.nodes)) <= 40 else counted(len(each.nodes), "node")
+            rows.append([each.lose, nodes or "-", *map(verdict, (each.etcd, each.api, each.dns))])
+    if hidden:
+        rows.append([f"any of {len(hidden)} more", "", *map(verdict, (True, True, True))])
+    has_dns = any(each.dns is not None for each in failures)
+    return columns([row if has_dns else row[:-1] for row in rows]) if failures else []
+
+
+def _reasons(failures: Sequence["Failure"]) -> list[str]:
+    return [f"Without {each.lose}, {reason}." for each in failures for reason in each.reasons]
+
+
+def _told(finding: "Finding") -> list[str]:
+    def wrapped(text: str) -> list[str]:
+        return textwrap.wrap(text, _WIDTH, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
+
+    heading = f"{'accepted' if finding.accepted else finding.severity}: {finding.code}"
+    fix = wrapped(f"fix: {finding.fix}") if finding.fix and not finding.accepted else []
+    return [heading, *wrapped(finding.message), *fix]

@@ -1,29 +1,64 @@
 """What `trivet check` says of a valid file."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
+from trivet.safety import placement, recovery
+from trivet.safety.dependencies import Dependencies
+from trivet.safety.finding import Code, Finding
+from trivet.safety.layout import Failure
 from trivet.spec import Cluster
+from trivet.spec.problems import closest
 
-
-@dataclass(frozen=True)
-class Finding:
-    code: str
-    severity: Literal["error", "warning", "note"]
-    message: str
-    targets: tuple[str, ...] = ()
-
-    def to_json(self) -> dict[str, Any]:
-        return {"code": self.code, "severity": self.severity, "message": self.message, "targets": list(self.targets)}
+__all__ = ["Failure", "Finding", "Report", "check"]
 
 
 @dataclass(frozen=True)
 class Report:
     findings: tuple[Finding, ...] = ()
+    """Warnings come before notes."""
+    failures: tuple[Failure, ...] = ()
+    """One for each host, then one for each thing that hosts share."""
 
     def to_json(self) -> dict[str, Any]:
-        return {"findings": [each.to_json() for each in self.findings], "failures": []}
+        return {
+            "findings": [each.to_json() for each in self.findings],
+            "failures": [each.to_json() for each in self.failures],
+        }
 
 
 def check(cluster: Cluster) -> Report:
-    return Report()
+    """What each failure would stop, and the file's weak points. Needs no network and no secrets."""
+    known, failures = Dependencies(cluster), tuple[Failure, ...]()
+    if cluster.existing:
+        found = list(_of_existing(cluster))
+    else:
+        layout = known.layout()
+        failures = layout.failures()
+        found = list(placement.findings(known, layout, failures))
+    found += recovery.findings(known)
+    findings = _after_accepting(list(dict.fromkeys(found)), cluster.check.accept if cluster.check else ())
+    return Report(tuple(sorted(findings, key=lambda each: each.severity != "warning")), failures)
+
+
+def _of_existing(cluster: Cluster) -> Iterator[Finding]:
+    message = (
+        "the file does not describe this cluster's machines, so no failure is tried; `trivet status` looks at them"
+    )
+    yield Finding("layout-unknown", "note", message, ("existing",))
+    if cluster.dns and cluster.dns.servers == 1:
+        yield placement.single_dns_server()
+
+
+def _after_accepting(found: Sequence[Finding], accepted: Sequence[str]) -> Iterator[Finding]:
+    for each in found:
+        yield replace(each, severity="note", accepted=True) if each.code in accepted else each
+    raised = {each.code for each in found}
+    for code in dict.fromkeys(accepted):
+        if code not in raised:
+            meant = None if code in list(Code) else closest(code, Code)
+            message = f"check.accept has {code}, which this file does not raise"
+            yield Finding(
+                "unused-accept", "note", message, ("check",), f"did you mean {meant}?" if meant else "remove it"
+            )

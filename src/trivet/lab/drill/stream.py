@@ -34,6 +34,7 @@ class Stream:
         """In the order in which they ended."""
         self.last_problem = "no answer"
         self._interval = interval
+        self._under_way: set[asyncio.Task[None]] = set()
 
     async def request(self, number: int) -> str | None:
         """What went wrong, if anything did."""
@@ -50,9 +51,11 @@ class Stream:
                 await pacing
 
     async def _pace(self) -> None:
-        async with asyncio.TaskGroup() as under_way:
+        async with asyncio.TaskGroup() as group:
             for number in itertools.count():
-                under_way.create_task(self._attempt(number))
+                task = group.create_task(self._attempt(number))
+                self._under_way.add(task)
+                task.add_done_callback(self._under_way.discard)
                 await asyncio.sleep(self._interval)
 
     async def _attempt(self, number: int) -> None:
@@ -70,8 +73,10 @@ class Stream:
         answered = {each.number for each in self.attempts if each.answered and each.sent >= since}
         return any(answered.issuperset(range(first, first + streak)) for first in answered)
 
-    def tally(self, start: float, end: float) -> Tally:
-        """A request that was sent in the span, and is still under way, counts neither way."""
+    async def tally(self, start: float, end: float) -> Tally:
+        """First waits for the requests that are under way."""
+        if self._under_way:
+            await asyncio.wait(self._under_way)
         sent = [each for each in self.attempts if start <= each.sent < end]
         moments = [start, *(each.ended for each in self.attempts if each.answered and start <= each.ended < end), end]
         answered = sum(each.answered for each in sent)

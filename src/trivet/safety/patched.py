@@ -1,0 +1,118 @@
+"""What a node's settings come to once its Talos patches are applied, as far as failures depend on them.
+
+Running talosctl would take longer than all the rest of `check`. Patches are not validated yet, so any shape may come.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from ipaddress import ip_interface
+from typing import Any
+
+from trivet.spec import Addressing, Cluster, Node, Role
+
+_VIP_KINDS = ("Layer2VIPConfig", "HCloudVIPConfig")
+
+
+@dataclass
+class Patched:
+    """Addresses are in their shortest spelling."""
+
+    endpoint: str
+    workloads: bool
+    disk: str = ""
+    disk_selector: dict[str, Any] = field(default_factory=dict)
+    vips: list[str] = field(default_factory=list)
+    addresses: list[str] = field(default_factory=list)
+    """The static ones that patches give."""
+    nameservers: list[str] = field(default_factory=list)
+    time_servers: list[str] = field(default_factory=list)
+
+
+def plain(host: object) -> str:
+    """One spelling for each address or name."""
+    try:
+        return str(ip_interface(str(host)).ip)
+    except ValueError:
+        return str(host).lower().removesuffix(".")
+
+
+def patched(cluster: Cluster, node: Node) -> Patched:
+    settings = _unpatched(cluster, node)
+    for patch in node.talos.patches if node.talos else ():
+        for document in patch.documents:
+            if "kind" in document:
+                _merge_document(settings, document)
+            else:
+                _merge_main(settings, document, node)
+    return settings
+
+
+def _unpatched(cluster: Cluster, node: Node) -> Patched:
+    settings = Patched(cluster.endpoint, node.workloads)
+    if cluster.network:
+        settings.nameservers = [str(each) for each in cluster.network.nameservers]
+        settings.time_servers = [str(each) for each in cluster.network.time_servers]
+    if node.install_disk:
+        settings.disk, settings.disk_selector = node.install_disk.path or "", dict(node.install_disk.selector)
+    elif node.talos and node.talos.board:
+        settings.disk = "/dev/mmcblk0"
+    vip = cluster.kubernetes.api.vip if cluster.kubernetes else None
+    if vip and node.talos and node.role is Role.CONTROL_PLANE and node.addressing is not Addressing.MANUAL:
+        settings.vips = [str(vip)]
+    return settings
+
+
+def _merge_main(settings: Patched, document: dict[str, Any], node: Node) -> None:
+    """Talos appends lists, and merges mappings."""
+    for link in at(document, "machine.network.interfaces"):
+        for each in (link, *at(link, "vlans")):
+            settings.vips += map(plain, at(each, "vip.ip"))
+            settings.addresses += map(plain, at(each, "addresses"))
+    settings.nameservers += map(plain, at(document, "machine.network.nameservers"))
+    settings.time_servers += map(plain, at(document, "machine.time.servers"))
+    for disk in at(document, "machine.install.disk"):
+        settings.disk = "" if _deletes(disk) else str(disk)
+    for selector in at(document, "machine.install.diskSelector"):
+        settings.disk_selector = settings.disk_selector | selector if _is_kept(selector) else {}
+    for endpoint in at(document, "cluster.controlPlane.endpoint"):
+        settings.endpoint = str(endpoint)
+    for key in ("allowSchedulingOnControlPlanes", "allowSchedulingOnMasters"):
+        if node.role is Role.CONTROL_PLANE and True in at(document, f"cluster.{key}"):
+            settings.workloads = True
+
+
+def _merge_document(settings: Patched, document: dict[str, Any]) -> None:
+    kind, deletes = document["kind"], _deletes(document)
+    if kind in _VIP_KINDS:
+        vip = plain(document.get("name"))
+        settings.vips = [each for each in settings.vips if each != vip] + ([] if deletes else [vip])
+    elif kind == "ResolverConfig":
+        added = map(plain, at(document, "nameservers.address"))
+        settings.nameservers = [] if deletes else [*settings.nameservers, *added]
+    elif kind == "TimeSyncConfig":
+        settings.time_servers = [] if deletes else [*settings.time_servers, *map(plain, at(document, "ntp.servers"))]
+    else:
+        settings.addresses += map(plain, at(document, "addresses.address"))
+
+
+def _deletes(value: Any) -> bool:
+    return isinstance(value, dict) and value.get("$patch") == "delete"
+
+
+def _is_kept(value: Any) -> bool:
+    return isinstance(value, dict) and not _deletes(value)
+
+
+def at(tree: Any, path: str) -> list[Any]:
+    """Every value at a dotted path, which leads through each item of any list on its way."""
+    return list(_below(tree, path.split(".")))
+
+
+def _below(tree: Any, keys: list[str]) -> Iterator[Any]:
+    if isinstance(tree, list):
+        for item in tree:
+            yield from _below(item, keys)
+    elif not keys:
+        yield from () if tree is None else (tree,)
+    elif _is_kept(tree):
+        yield from _below(tree.get(keys[0]), keys[1:])

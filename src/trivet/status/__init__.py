@@ -1,0 +1,1 @@
+"""The health of a live cluster: `survey` looks, `built` and `existing` judge, and `model` is the answer."""
