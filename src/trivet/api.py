@@ -12,6 +12,7 @@ from trivet.engine.consent import Consent
 from trivet.engine.converge import Run
 from trivet.engine.plan import Plan, Step
 from trivet.engine.runner import Timing
+from trivet.records import part as records
 from trivet.session import features, refuse_unbuilt
 from trivet.spec import Cluster
 
@@ -65,7 +66,7 @@ def destroy(
     """Deletes the cluster's VMs and wipes its other machines. `allow_destroy` must hold the cluster's name."""
     options = Options(fenced=_names(fenced), allow_destroy=_names(allow_destroy))
     run = _run(yes, options, False, timeout, _progress)
-    work = operations.carry_out(cluster, run, lambda s, holder: Destroy(s, options, holder))
+    work = operations.carry_out(cluster, run, lambda s, holder: Destroy(s, options, holder, records.features(s)))
     return _result(run, asyncio.run(work))
 
 
@@ -91,7 +92,7 @@ def replace(
     refuse_unbuilt(cluster)
     options = Options(fenced=_names([name] if fenced else []), allow_destroy=_names(allow_destroy))
     run = _run(yes, options, allow_downtime, timeout, progress)
-    work = operations.carry_out(cluster, run, lambda s, holder: Replace(s, options, holder, name))
+    work = operations.carry_out(cluster, run, lambda s, holder: Replace(s, options, holder, records.features(s), name))
     return _result(run, asyncio.run(work))
 
 

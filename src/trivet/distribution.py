@@ -1,12 +1,14 @@
 """What the life cycle needs from a Kubernetes distribution. The life cycle knows nothing else of one."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Protocol
+from pathlib import Path
+from typing import Any, Protocol
 
 from trivet.engine.activity import Activity
 from trivet.engine.plan import Disruption
+from trivet.network import Knock
 from trivet.secrets.certificates import Authority
 from trivet.spec import Node, Version
 
@@ -49,6 +51,8 @@ class Machine:
     name: str = ""
     """What the machine calls itself."""
     is_voter: bool = False
+    is_balancer: bool = False
+    has_kubelet: bool = True
     system: str = ""
     """The running operating system and its version, for people."""
     kubernetes: Mapping[str, Version] = field(default_factory=dict)
@@ -57,6 +61,11 @@ class Machine:
     has_etcd_data: bool | None = None
     live: object = field(default=None, repr=False)
     """The distribution's own findings, which it gets back in later calls."""
+
+    @property
+    def is_stranger(self) -> bool:
+        """Something has the address that is no node of this cluster."""
+        return self.state in (State.FOREIGN, State.WAITING) or self.problem.startswith(Knock.REFUSED.value)
 
 
 @dataclass(frozen=True)
@@ -90,8 +99,13 @@ class Stage:
     disruption: Disruption
     restarts_api: bool = False
     restarts_kubelet: bool = False
+    stops_etcd: bool = False
+    drains: bool = False
     pods: tuple[str, ...] = ()
     """The control plane's static pods that get the new version."""
+
+    def change(self, reason: str) -> Change:
+        return Change(reason, self.disruption, restarts_api=self.restarts_api, stops_etcd=self.stops_etcd)
 
 
 @dataclass(frozen=True)
@@ -103,37 +117,39 @@ class Identity:
 
 
 @dataclass(frozen=True)
+class LocalImage:
+    path: Path
+    sha256: str
+
+
+@dataclass(frozen=True)
 class DiskImage:
     file_name: str
     url: str
-    prepare: Callable[[], Awaitable[None]] = field(compare=False)
-    """Makes `url` answer."""
+    prepare: Callable[[], Awaitable[str | None]] | None = field(default=None, compare=False)
+    """Makes `url` answer, and returns the file's SHA-256 where that is known."""
     guest_agent: bool = False
     secure_boot: bool = False
+    fetch: Callable[[Activity], Awaitable[LocalImage]] | None = field(default=None, compare=False)
+    """For an image that Proxmox cannot download by itself, and that is uploaded instead."""
+    first_boot: Callable[[str], Mapping[str, str]] | None = field(default=None, compare=False)
+    """Given the VM's MAC, the files of its `cidata` disc. Without it, the VM gets Proxmox's own drive."""
 
 
-class Distribution(Protocol):
-    """Calls that change a machine ask for the change and return. The life cycle waits for it, and verifies it."""
+class System(Protocol):
+    """What runs on a machine. Calls that change one ask for the change and return; the life cycle verifies it."""
 
-    port: int
-    stages: Sequence[Stage]
-
-    def kubernetes_authority(self) -> Authority: ...
-
-    def authorities(self) -> Mapping[str, Authority]: ...
+    async def aclose(self) -> None: ...
 
     def disk_image(self, node: Node) -> DiskImage: ...
 
-    async def prepare(self) -> None:
-        """Renders and validates everything, so that a bad file fails before anything is written."""
-
-    async def has_own_network(self) -> bool:
-        """Whether nodes become Ready without an add-on."""
-
-    async def observe(self, address: str) -> Machine:
-        """Never raises for a machine that is silent or foreign."""
+    async def observe(self, address: str, listed: Mapping[str, Any] | None = None) -> Machine:
+        """Never raises for a machine that is silent or foreign. `listed` is its entry in the inventory."""
 
     async def compare(self, node: Node, machine: Machine, identity: Identity | None) -> Difference: ...
+
+    async def expect_new_machine(self, node: Node) -> None:
+        """Forgets how to recognise the one before."""
 
     async def install(
         self,
@@ -145,10 +161,42 @@ class Distribution(Protocol):
     ) -> None:
         """Checks that the machine is the one in the step, then configures it, for Kubernetes `at_most` if given."""
 
-    async def bootstrap(self, address: str) -> None: ...
-
     async def reconfigure(self, node: Node, machine: Machine, change: Change) -> None:
         """Also reboots, if the change says so."""
+
+    async def addresses(self, address: str) -> Collection[str]:
+        """Every address that the machine has now."""
+
+    async def boot_id(self, address: str) -> str: ...
+
+    async def reboot(self, address: str) -> None: ...
+
+    async def reset(self, address: str) -> None:
+        """Wipes the cluster's data and secrets, and leaves the machine waiting."""
+
+
+class Distribution(System, Protocol):
+    stages: Sequence[Stage]
+    joins_by_itself: bool
+    """Whether a configured voter needs no call of `join`."""
+
+    def kubernetes_authority(self) -> Authority: ...
+
+    def authorities(self) -> Mapping[str, Authority]: ...
+
+    async def prepare(self) -> None:
+        """Renders and validates everything, so that a bad file fails before anything is written."""
+
+    async def has_own_network(self) -> bool:
+        """Whether nodes become Ready without an add-on."""
+
+    async def is_stranger_at(self, vip: str) -> bool:
+        """Whether the machine that has the VIP, and refuses the API's port, is none of ours."""
+
+    async def bootstrap(self, address: str) -> None: ...
+
+    async def join(self, node: Node, machine: Machine, through: str, activity: Activity) -> None:
+        """Has a configured voter join the etcd of the healthy one at `through`."""
 
     async def upgrade(self, node: Node, machine: Machine, *, downtime: bool) -> None:
         """Also reboots."""
@@ -158,12 +206,8 @@ class Distribution(Protocol):
     async def addon_images(self) -> Mapping[str, str]:
         """The DaemonSets in kube-system that the distribution creates once, and that follow the Kubernetes version."""
 
-    async def boot_id(self, address: str) -> str: ...
-
-    async def reboot(self, address: str) -> None: ...
-
-    async def reset(self, address: str) -> None:
-        """Wipes the cluster's data and secrets, and leaves the machine waiting."""
+    def voter_objects(self, name: str) -> Sequence[str]:
+        """The paths of what the distribution keeps in Kubernetes about a voter, and never deletes."""
 
     async def etcd_status(self, address: str) -> EtcdStatus: ...
 
@@ -175,3 +219,8 @@ class Distribution(Protocol):
         """Has the healthy voter at `address` remove another."""
 
     async def hand_over_leadership(self, address: str) -> None: ...
+
+
+class Balancers(System, Protocol):
+    def follow(self, addresses: Mapping[str, str]) -> None:
+        """Where nodes were last seen, which wins over where the file has them."""

@@ -1,30 +1,11 @@
-"""What follows from a node's entry alone: its MACs, and what its Node object carries."""
+"""What follows from the file alone, whatever the distribution: addresses, names, and what a Node object carries."""
 
-import hashlib
+from urllib.parse import urlsplit
 
-from trivet.spec import Addressing, Cluster, ExtraNic, IPAddress, Node, Vm
+from trivet.spec import Cluster, IPAddress, IPNetwork, Node
 
 ZONE = "topology.kubernetes.io/zone"
 REGION = "topology.kubernetes.io/region"
-
-
-def nics_of(vm: Vm) -> tuple[Vm | ExtraNic, ...]:
-    """The VM's own `bridge`, `vlan` and `mac` are those of its first."""
-    return (vm, *vm.extra_nics)
-
-
-def mac_of(cluster: Cluster, node: Node, *, nic: int = 0, generation: int = 1) -> str:
-    """Stable, so that it can be reserved before the VM exists.
-
-    A replacement for a VM that may come back gets its own, unless DHCP must recognise it.
-    """
-    assert node.vm
-    if given := nics_of(node.vm)[nic].mac:
-        return given
-    if node.addressing is Addressing.RESERVED:
-        generation = 1
-    digest = hashlib.sha256(f"trivet/{cluster.name}/{node.name}/{nic}/{generation}".encode()).digest()
-    return (b"\x02" + digest[:5]).hex(":")
 
 
 def with_prefix(cluster: Cluster, address: IPAddress) -> str:
@@ -53,3 +34,16 @@ def taints_of(node: Node) -> tuple[dict[str, str], ...]:
         {"key": taint.key, **({"value": taint.value} if taint.value else {}), "effect": taint.effect}
         for taint in node.taints
     )
+
+
+def api_names(cluster: Cluster) -> list[str]:
+    """What the API's certificate must be good for, besides the control planes' own addresses."""
+    assert cluster.kubernetes
+    api = cluster.kubernetes.api
+    public_name = urlsplit(api.public_url).hostname if api.public_url else None
+    return list(dict.fromkeys(str(each) for each in [api.name, api.vip, public_name, *api.sans] if each))
+
+
+def ipv6_node_mask(pods: IPNetwork) -> int:
+    """The controller manager refuses to cut a range into more than 2^16 pieces, or into pieces larger than it."""
+    return 64 if 48 <= pods.prefixlen < 64 else min(pods.prefixlen + 8, 124)

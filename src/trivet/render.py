@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
+from trivet.balancer import configs as balancer
 from trivet.files import write_whole
+from trivet.k0s import render as k0s
 from trivet.secrets.lookup import Secrets
 from trivet.session import PARTS
 from trivet.spec import Cluster
@@ -19,6 +21,9 @@ async def rendered(cluster: Cluster, secrets: Secrets) -> dict[str, str]:
     if cluster.talos:
         configs = await Renderer(cluster, secrets, Talosctl(program_for(cluster))).validated()
         files |= {f"talos/{name}.yaml": config.text for name, config in configs.items()}
+    if cluster.k0s:
+        files |= k0s.rendered(cluster, secrets)
+    files |= secrets.fill(balancer.rendered(cluster))
     for part in PARTS:
         own = await part.rendered(cluster, secrets)
         if _ALERTS in own and _ALERTS in files:

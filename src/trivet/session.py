@@ -6,12 +6,14 @@ from collections.abc import AsyncIterator
 from datetime import timedelta
 
 from trivet.addons import part as addons
+from trivet.balancer.system import HaproxyMachines
 from trivet.cluster.feature import Feature, Session
 from trivet.cluster.observe import Observer
 from trivet.distribution import Distribution
 from trivet.dns import part as dns
 from trivet.errors import InputError
 from trivet.etcd import part as etcd
+from trivet.k0s.distribution import K0s
 from trivet.kube.client import Kube
 from trivet.kube.kubeconfig import Login, read_login
 from trivet.proxmox.fleet import Fleet
@@ -28,8 +30,7 @@ _RUN_LIFETIME = timedelta(hours=24)
 
 def unbuilt(cluster: Cluster) -> list[str]:
     """The keys that the file may hold, but that this version cannot act on."""
-    present = {"k0s": cluster.k0s, "ssh": cluster.ssh, "loadBalancer": cluster.load_balancer}
-    return [key for key, value in present.items() if value] + [key for part in PARTS for key in part.unbuilt(cluster)]
+    return [key for part in PARTS for key in part.unbuilt(cluster)]
 
 
 def refuse_unbuilt(cluster: Cluster) -> None:
@@ -44,9 +45,9 @@ def features(session: Session) -> list[Feature]:
 def distribution_of(cluster: Cluster, secrets: Secrets) -> Distribution:
     if cluster.existing:
         raise InputError(f"{cluster.name} is an `existing` cluster: its machines and its CAs are not trivet's")
-    if not cluster.talos:
-        refuse_unbuilt(cluster)
-    return Talos(cluster, secrets)
+    if cluster.talos:
+        return Talos(cluster, secrets)
+    return K0s(cluster, secrets)
 
 
 @contextlib.asynccontextmanager
@@ -63,12 +64,14 @@ async def connect(cluster: Cluster) -> AsyncIterator[Session]:
     def kubeconfig(server: str) -> str:
         return json.dumps(login.document(cluster.name, "trivet", server))
 
-    fleet = Fleet(cluster, secrets) if distribution else None
-    kube = Kube([login.server] if login.server else [], login.ssl_context(), login.headers)
-    try:
-        observer = Observer(cluster, distribution, fleet, kube) if distribution and fleet else None
+    async with contextlib.AsyncExitStack() as stack:
+        kube = Kube([login.server] if login.server else [], login.ssl_context(), login.headers)
+        stack.push_async_callback(kube.aclose)
+        observer = None
+        if distribution:
+            fleet = Fleet(cluster, secrets)
+            balancers = HaproxyMachines(cluster, secrets, distribution.kubernetes_authority())
+            for each in (fleet, distribution, balancers):
+                stack.push_async_callback(each.aclose)
+            observer = Observer(cluster, distribution, fleet, kube, balancers)
         yield Session(cluster, secrets, kube, kubeconfig, observer)
-    finally:
-        await kube.aclose()
-        if fleet:
-            await fleet.aclose()

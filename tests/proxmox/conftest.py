@@ -17,10 +17,6 @@ from trivet.spec import Addressing, load
 STOCK = "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba"
 
 
-async def _nothing():
-    pass
-
-
 class Owner:
     """A cluster file, and the calls that the life cycle makes for its VMs."""
 
@@ -32,7 +28,7 @@ class Owner:
 
     def image(self, node):
         url = f"https://factory.talos.dev/image/{STOCK}/v1.12.6/nocloud-amd64.qcow2"
-        return DiskImage("talos.qcow2", url, _nothing, guest_agent=node.addressing is Addressing.DHCP)
+        return DiskImage("talos.qcow2", url, guest_agent=node.addressing is Addressing.DHCP)
 
     def change(self, guest):
         node = self.nodes[guest.mark.node]
@@ -50,7 +46,7 @@ class Owner:
     async def prepare(self):
         vacancies = (await self.vacancies()).values()
         for each in dict.fromkeys(vacancy.download for vacancy in vacancies if vacancy.download):
-            await self.fleet.site(each.host).download_image(each.host, each.storage, each.image, self.activity)
+            await self.fleet.site(each.host).media.provide_image(each.host, each.storage, each.image, self.activity)
         return [vacancy.placement for vacancy in vacancies]
 
     async def create(self, placement, generation=1):

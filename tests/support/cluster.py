@@ -73,20 +73,22 @@ def write_succeeds(lab, name):
     return done.returncode == 0 or "already exists" in done.stderr
 
 
+def read_until(process, text):
+    lines = ""
+    for line in process.stdout:
+        lines += line
+        if text in " ".join(line.split()):
+            return lines
+    raise AssertionError(f"it never said {text!r}:\n{lines}")
+
+
 def kill_at(lab, action, *command):
     """Runs a command until it reports that it has begun `action`, and kills it there."""
-    process, lines = lab.start(*command), []
-    for line in process.stdout:
-        lines.append(line)
-        if line.split()[:2] == ["start", action]:
-            break
-    else:
-        raise AssertionError(f"it never began {action}:\n{''.join(lines)}")
+    process = lab.start(*command)
     # The step is under way once it says what it waits for.
-    lines.append(process.stdout.readline())
+    lab.outputs.append(read_until(process, f"start {action} ") + process.stdout.readline())
     process.kill()
     process.wait()
-    lab.outputs.append("".join(lines))
 
 
 _MOVE_LEADER = """

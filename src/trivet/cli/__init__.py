@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from trivet.cli import change, check, dns, etcd, export, importing, lab, records, setup
+from trivet.cli import change, check, dns, drill, etcd, export, importing, lab, records, setup, status
 from trivet.errors import TrivetError
 from trivet.secrets.scrub import scrub
 
@@ -16,7 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for commands in (setup.app, check.app, change.app, export.app):
+for commands in (setup.app, check.app, change.app, status.app, export.app):
     app.add_typer(commands)
 app.add_typer(setup.secret, name="secret")
 app.add_typer(change.node, name="node")
@@ -24,6 +24,7 @@ app.add_typer(etcd.app, name="etcd")
 app.add_typer(dns.app, name="dns")
 app.add_typer(records.app, name="records")
 app.add_typer(importing.app, name="import")
+lab.app.add_typer(drill.app)
 app.add_typer(lab.app, name="lab")
 
 

@@ -56,6 +56,12 @@ class Feature:
     def plan(self, phase: Phase, draft: Draft) -> None:
         """Adds its steps; while the API is down, as deferred ones."""
 
+    def plan_departure(self, node: str, draft: Draft) -> None:
+        """Adds what must come before `node replace` takes the old machine away."""
+
+    def plan_destruction(self, draft: Draft) -> None:
+        """Adds what must come before `destroy` ends the machines."""
+
     async def perform(self, activity: Activity) -> None:
         raise NotImplementedError(activity.step.action)
 

@@ -20,6 +20,7 @@ class Action(StrEnum):
     POWER_CYCLE = "power-cycle"
     STOP_VM = "stop-vm"
     DESTROY_VM = "destroy-vm"
+    EJECT_DISC = "eject-disc"
     CONFIGURE = "configure"
     BOOTSTRAP = "bootstrap"
     JOIN_ETCD = "join-etcd"

@@ -17,12 +17,15 @@ def plan_apply(p: Planning) -> Plan:
     if p.world.api_is_up:
         building.record_nodes(p)
     building.provide_vms(p)
+    building.configure_balancers(p)
     if not building.found_etcd(p):
         return p.draft.finish()
     removing.remove_dead_members(p)
     building.join_nodes(p)
     p.let_features_plan(Phase.API_UP)
     checking.await_newcomers(p)
+    building.eject_discs(p)
+    changing.rebalance(p)
     p.let_features_plan(Phase.BEFORE_REMOVAL)
     removing.remove_departed(p)
     changing.upgrade_systems(p)

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from trivet.cluster.world import Condition, Etcd, Seen, World
-from trivet.distribution import Distribution, EtcdStatus, Machine, State
+from trivet.distribution import Balancers, DiskImage, Distribution, EtcdStatus, Machine, State, System
 from trivet.errors import UnreachableError
 from trivet.kube import inventory
 from trivet.kube.client import Kube
@@ -29,10 +29,20 @@ class Observer:
     distribution: Distribution
     fleet: Fleet
     kube: Kube
+    balancers: Balancers | None = None
+
+    def system(self, is_balancer: bool) -> System:
+        return self.balancers if is_balancer and self.balancers else self.distribution
+
+    def disk_image(self, node: Node) -> DiskImage:
+        return self.system(node.is_balancer).disk_image(node)
+
+    async def view(self) -> FleetView:
+        return await self.fleet.observe()
 
     async def look(self, *, with_endpoint: bool = True) -> World:
         """Everything that a guard needs."""
-        view = await self.fleet.observe()
+        view = await self.view()
         declared = {node.name: node for node in self.cluster.nodes}
         endpoint = asyncio.ensure_future(self._look_at_endpoint() if with_endpoint else asyncio.sleep(0, (None, None)))
         try:
@@ -43,6 +53,9 @@ class Observer:
             problem, conflict = await endpoint
         finally:
             endpoint.cancel()
+        if self.balancers:
+            running = [each for each in world if each.condition is Condition.CONFIGURED]
+            self.balancers.follow({each.name: each.machine.address for each in running if each.machine.address})
         statuses = {each.name: each.machine.etcd for each in world if each.machine.etcd}
         return replace(
             world,
@@ -54,10 +67,10 @@ class Observer:
 
     async def assess(self, world: World, *, only: str | None = None) -> World:
         """Adds how each machine differs from the file, and what Proxmox needs for those that are absent."""
-        chosen = [each for each in world if only in (None, each.name)]
+        chosen = [each for each in world if only in (None, each.name) or each.machine.is_balancer]
         absent = [each.node for each in chosen if each.node and each.is_ours_to_change and each.is_absent]
         vacancies, compared = await asyncio.gather(
-            self.fleet.vacancies(absent, world.fleet, self.distribution.disk_image),
+            self.fleet.vacancies(absent, world.fleet, self.disk_image),
             asyncio.gather(*(self.compared(each) for each in chosen)),
         )
         touched = [each for each in compared if not each.node or each.vm_change or each.condition is Condition.OFF]
@@ -82,14 +95,16 @@ class Observer:
         is_installable = seen.condition is Condition.WAITING and node.manage
         if is_installable or (seen.condition is Condition.CONFIGURED and not seen.displaced):
             try:
-                difference = await self.distribution.compare(node, seen.machine, guest.identity if guest else None)
+                difference = await self.system(node.is_balancer).compare(
+                    node, seen.machine, guest.identity if guest else None
+                )
             except UnreachableError as error:
                 return replace(seen, machine=Machine(State.SILENT, seen.machine.address, str(error)))
             return replace(seen, difference=difference)
         return seen
 
     def vm_change(self, node: Node, guest: Guest) -> settings.VmChange:
-        return settings.compare(self.cluster, node, self.distribution.disk_image(node), guest)
+        return settings.compare(self.cluster, node, self.disk_image(node), guest)
 
     async def etcd_status(self, seen: Seen) -> EtcdStatus | None:
         with contextlib.suppress(UnreachableError):
@@ -112,7 +127,8 @@ class Observer:
         own = str(node.address) if node and node.address else None
         waits_at = [str(node.first_contact) if node and node.first_contact else None, guest.address if guest else None]
         addresses = [each for each in dict.fromkeys([*waits_at, own, listed["address"] if listed else None]) if each]
-        machines = await asyncio.gather(*map(self.distribution.observe, addresses))
+        system = self.system(node.is_balancer if node else bool(listed and listed.get("balancer")))
+        machines = await asyncio.gather(*(system.observe(address, listed) for address in addresses))
         is_off = guest is not None and guest.power is Power.STOPPED
         at_home_first = sorted(machines, key=lambda each: each.address != own)
         ours = next((each for each in at_home_first if each.state is State.CONFIGURED and each.name == name), None)
@@ -217,7 +233,7 @@ class Observer:
                 authority = self.distribution.kubernetes_authority().certificate
                 is_foreign = not is_issued_by(await served_certificate(vip, port), authority)
         elif answer is Knock.REFUSED:  # as it also is by our own node, while its API server restarts
-            is_foreign = _answers_as_stranger(await self.distribution.observe(vip))
+            is_foreign = await self.distribution.is_stranger_at(vip)
         return answer, f"something else answers on the VIP {vip}; choose a free address" if is_foreign else None
 
     async def _stale_addons(self) -> dict[str, str]:
@@ -243,10 +259,6 @@ def _doubt(node: Node | None, guest: Guest | None, view: FleetView) -> str | Non
     return None
 
 
-def _answers_as_stranger(machine: Machine) -> bool:
-    return machine.state in (State.FOREIGN, State.WAITING) or machine.problem.startswith(Knock.REFUSED.value)
-
-
 def _conflict(node: Node, machine: Machine, must_be_free: bool) -> str | None:
     where = f"{node.name}: {machine.address}"
     if machine.state is State.CONFIGURED and machine.name != node.name:
@@ -256,6 +268,6 @@ def _conflict(node: Node, machine: Machine, must_be_free: bool) -> str | None:
         )
     if machine.state is State.FOREIGN:
         return f"{where} is taken: {machine.problem}. Are these the right secrets, and is that the right address?"
-    if must_be_free and (machine.state is State.CONFIGURED or _answers_as_stranger(machine)):
+    if must_be_free and (machine.state is State.CONFIGURED or machine.is_stranger):
         return f"{where} is taken: something else answers there; choose a free address"
     return None

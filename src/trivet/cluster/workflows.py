@@ -27,6 +27,7 @@ _HANDLERS: dict[str, Handler] = {
     Action.UPDATE_VM: machines.update_vm,
     Action.STOP_VM: machines.stop_vm,
     Action.DESTROY_VM: machines.destroy_vm,
+    Action.EJECT_DISC: machines.eject_disc,
     Action.CONFIGURE: joining.configure,
     Action.BOOTSTRAP: joining.bootstrap,
     Action.JOIN_ETCD: joining.join_etcd,
@@ -103,16 +104,20 @@ class Apply(Tend):
 
     async def plan(self) -> Plan:
         world = await self.look()
+        world = await self._shown_to_features(world, with_volumes=any(not each.node for each in world))
+        if not world.has_etcd:
+            world = replace(world, backups=await self._earlier_backups())
+        return plan_apply(self._planning(world))
+
+    async def _shown_to_features(self, world: World, *, with_volumes: bool = False) -> World:
         try:
-            if any(not each.node for each in world):
+            if with_volumes:
                 world = await self._observer.with_volumes(world)
             await asyncio.gather(*(feature.observe(world) for feature in self._features))
         except UnreachableError:  # it went down between two questions
             world = replace(world, api_is_up=False)
             await asyncio.gather(*(feature.observe(world) for feature in self._features))
-        if not world.has_etcd:
-            world = replace(world, backups=await self._earlier_backups())
-        return plan_apply(self._planning(world))
+        return world
 
     async def _earlier_backups(self) -> tuple[str, ...]:
         found = await asyncio.gather(*(feature.earlier_backups() for feature in self._features))
@@ -145,7 +150,7 @@ class Destroy(Apply):
     async def plan(self) -> Plan:
         world = await self._observer.look(with_endpoint=False)
         await self._observer.fleet.require_rights_over(list(world.fleet.guests.values()))
-        return requests.plan_destruction(self._planning(world))
+        return requests.plan_destruction(self._planning(await self._shown_to_features(world)))
 
 
 class Reboot(Apply):
@@ -163,8 +168,8 @@ class Reboot(Apply):
 class Replace(Apply):
     """Retires the old machine; from then on it is `apply`, less the changes to other nodes."""
 
-    def __init__(self, session: Session, options: Options, holder: str, name: str) -> None:
-        super().__init__(session, options, holder)
+    def __init__(self, session: Session, options: Options, holder: str, features: Sequence[Feature], name: str) -> None:
+        super().__init__(session, options, holder, features)
         self._node = session.cluster.node(name)
 
     async def plan(self) -> Plan:
@@ -173,9 +178,10 @@ class Replace(Apply):
         world = replace(world, has_own_network=await observer.distribution.has_own_network())
         seen = world.seen[node.name]
         if self._has_acted:
-            world = await observer.assess(world, only=node.name)
+            world = await self._shown_to_features(await observer.assess(world, only=node.name))
             return requests.plan_arrival(self._planning(world), node.name)
         wanted = [node] if node.vm else []
-        vacancies = await observer.fleet.vacancies(wanted, world.fleet, observer.distribution.disk_image, seen.guest)
+        vacancies = await observer.fleet.vacancies(wanted, world.fleet, observer.disk_image, seen.guest)
         world = replace(world, seen={**world.seen, node.name: replace(seen, vacancy=vacancies.get(node.name))})
-        return requests.plan_retirement(self._planning(await observer.with_volumes(world)), node.name)
+        world = await self._shown_to_features(world, with_volumes=True)
+        return requests.plan_retirement(self._planning(world), node.name)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
@@ -74,13 +74,28 @@ class Seen:
         return self.node.is_voter if self.node else True
 
     @property
+    def is_balancer(self) -> bool:
+        if self.condition is Condition.CONFIGURED:
+            return self.machine.is_balancer
+        return bool(self.node and self.node.is_balancer)
+
+    @property
+    def has_kubelet(self) -> bool:
+        if self.condition is Condition.CONFIGURED:
+            return self.machine.has_kubelet
+        return not self.node or self.node.has_kubelet
+
+    @property
     def displaced(self) -> str | None:
         """A difference that only a new machine can mend, so that its config must be left alone."""
         node, machine = self.node, self.machine
         if not node or machine.state is not State.CONFIGURED:
             return None
-        if machine.is_voter != node.is_voter:
-            return f"it runs as a {'control plane' if machine.is_voter else 'worker'}, not as a {node.role}"
+        if (machine.is_voter, machine.is_balancer) != (node.is_voter, node.is_balancer):
+            role = "control plane" if machine.is_voter else "load balancer" if machine.is_balancer else "worker"
+            return f"it runs as a {role}, not as a {node.role}"
+        if machine.has_kubelet and not node.has_kubelet:
+            return "it runs workloads"
         if node.addressing is not Addressing.DHCP and str(machine.address) not in map(str, node.addresses):
             return f"its address is {machine.address}, not {node.address}"
         return None
@@ -154,7 +169,8 @@ class World:
     def quorum(self) -> Quorum:
         unready = {each.name for each in self if each.name in self.etcd.healthy and not each.api_version}
         presumed = frozenset(each.name for each in self if each.is_voter)
-        return self.etcd.quorum(self.fronts - unready, presumed)
+        balancers = frozenset(each.name for each in self if each.machine.is_balancer and not each.machine.problem)
+        return replace(self.etcd.quorum(self.fronts - unready, presumed), balancers=balancers)
 
     @property
     def evidence(self) -> Evidence:
@@ -167,7 +183,7 @@ class World:
             with_data=frozenset(each.name for each in self if each.machine.has_etcd_data),
             unseen=frozenset(unseen | ({"a VM that Proxmox cannot show"} if self.fleet.silent else set())),
             configured_voters=frozenset(each.name for each in configured if each.is_voter),
-            configured_workers=frozenset(each.name for each in configured if not each.is_voter),
+            configured_workers=frozenset(each.name for each in configured if not each.is_voter and each.has_kubelet),
             backups=self.backups,
         )
 

@@ -4,7 +4,7 @@ import asyncio
 import re
 import ssl
 from collections.abc import Sequence
-from typing import Any
+from typing import IO, Any
 from urllib.parse import quote
 
 import httpx2
@@ -17,6 +17,7 @@ _TOKEN = re.compile(r"(?P<id>(?P<user>[^\s!=]+@[\w.-]+)![\w.-]+)=[!-~]+", re.ASC
 _PASSING_STATUSES = {502, 503, 504, 595, 596, 599}
 _CONTENDED = re.compile(r"can't lock file|got lock request timeout|is locked \(|file change by other user")
 _READ_TRIES = 3
+_UPLOAD_TIMEOUT = httpx2.Timeout(300, connect=4, pool=None)
 
 
 class ProxmoxError(TrivetError):
@@ -72,6 +73,11 @@ class Client:
         """Sent once. After an UnreachableError it may still have happened: read before trying again."""
         return await self._send(await self._chosen_url(), method, path, parameters or {})
 
+    async def upload(self, path: str, fields: dict[str, object], name: str, content: IO[bytes]) -> Any:
+        """Proxmox needs the fields in the order given, and the file last."""
+        files = {"filename": (name, content, "application/octet-stream")}
+        return await self._send(await self._chosen_url(), "POST", path, fields, files=files, timeout=_UPLOAD_TIMEOUT)
+
     async def finish(self, task: str | None, activity: Activity) -> None:
         """Waits for a task that a write returned. One that met a lock raises NotYetError."""
         if not task:
@@ -122,13 +128,11 @@ class Client:
         lasting = [error for error in errors if not isinstance(error, UnreachableError)]
         raise lasting[0] if lasting else UnreachableError("; ".join(sorted(map(str, errors))))
 
-    async def _send(self, url: str, method: str, path: str, parameters: dict[str, object]) -> Any:
+    async def _send(self, url: str, method: str, path: str, parameters: dict[str, object], **options: Any) -> Any:
         fields = {key: str(int(value) if isinstance(value, bool) else value) for key, value in parameters.items()}
-        has_body = method in ("POST", "PUT")
+        options["data" if method in ("POST", "PUT") else "params"] = fields
         try:
-            response = await self._http.request(
-                method, f"{url}/api2/json{path}", data=fields if has_body else None, params=None if has_body else fields
-            )
+            response = await self._http.request(method, f"{url}/api2/json{path}", **options)
         except httpx2.TransportError as error:
             self._url = None
             if distrust := tls.distrust_in(error):

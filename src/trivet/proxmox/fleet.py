@@ -10,6 +10,7 @@ from trivet.proxmox import preflight, rights, tls
 from trivet.proxmox.client import Client
 from trivet.proxmox.guest import Guest, Power
 from trivet.proxmox.mark import Mark
+from trivet.proxmox.media import image_storage_of
 from trivet.proxmox.preflight import Placement
 from trivet.proxmox.settings import VmChange, tunable
 from trivet.proxmox.site import Site
@@ -124,12 +125,16 @@ class Fleet:
         """
         for node in nodes:
             tunable(self._cluster, node, image_of(node), 1)  # refuses bad options
-        wanted = {node.name: self._download_for(node, self.host_for(node, view), image_of(node)) for node in nodes}
+        wanted = {node.name: self._download_for(self.host_for(node, view), image_of(node)) for node in nodes}
         needed = await self._missing([each for each in dict.fromkeys(wanted.values()) if view.online[each.host]])
         found, freed = {}, leaving.id if leaving and leaving.power is not Power.UNKNOWN else None
         for node in nodes:
             if (own := wanted[node.name]) in needed:
-                found[node.name] = Vacancy(Placement(node, own.host, own.storage, bool(needed[own])), needed[own])
+                image = image_of(node)
+                placement = Placement(
+                    node, own.host, own.storage, bool(needed[own]), bool(image.first_boot), bool(image.fetch)
+                )
+                found[node.name] = Vacancy(placement, needed[own])
         await self._require_ready([preflight.demand_of_new(each.placement) for each in found.values()], freed)
         return found
 
@@ -146,10 +151,8 @@ class Fleet:
         for site in dict.fromkeys(self.site(guest.host) for guest in guests):
             await rights.require_rights(site.client, {"/vms": set(rights.VM_RIGHTS)}, site.surveyor.pool)
 
-    def _download_for(self, node: Node, host: str, image: DiskImage) -> Download:
-        assert self._cluster.proxmox
-        own = self._cluster.hosts[node.host].proxmox if node.host else None
-        return Download(host, (own and own.image_storage) or self._cluster.proxmox.image_storage, image)
+    def _download_for(self, host: str, image: DiskImage) -> Download:
+        return Download(host, image_storage_of(self._cluster, host), image)
 
     async def _missing(self, wanted: Sequence[Download]) -> dict[Download, Download | None]:
         """The download that provides each, if any is needed: on a shared storage, one serves every host."""
@@ -157,7 +160,7 @@ class Fleet:
         async def look(each: Download) -> tuple[bool, bool]:
             site = self.site(each.host)
             shared = each.storage in await site.shared_storages(each.host)
-            return await site.has_image(each.host, each.storage, each.image), shared
+            return await site.media.has_image(each.host, each.storage, each.image), shared
 
         first: dict[tuple[object, str, DiskImage], Download] = {}
         return {

@@ -57,6 +57,12 @@ class Guest:
         return Identity(uuid.lower(), mac_in(self.config.get("net0", "")))
 
     @property
+    def disc(self) -> str | None:
+        """The volume of its first-boot disc, while that is in the drive."""
+        volume = properties(self.config.get("ide2", "")).get("", "")
+        return volume if volume.endswith(f":iso/{self.mark.disc_name}") else None
+
+    @property
     def static_address(self) -> str | None:
         """The address that it was made with."""
         settings = properties(self.config.get("ipconfig0", ""))

@@ -27,6 +27,11 @@ class Mark:
         )
 
     @property
+    def disc_name(self) -> str:
+        """Of the VM's first-boot disc."""
+        return f"trivet-{self.cluster_id}-{self.node}-{self.generation}.iso"
+
+    @property
     def description(self) -> str:
         """Carries the mark too, since a token that is limited to a pool may not set tags at creation."""
         return f"Node {self.node} of the cluster {self.cluster_name}, managed by trivet.\n\n{' '.join(self.tags)}"

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trivet.errors import InputError
-from trivet.identity import nics_of
 from trivet.proxmox.client import Client, ProxmoxError
 from trivet.proxmox.guest import Guest, properties, size_in_bytes
 from trivet.proxmox.rights import VM_RIGHTS, agent_right, require_rights
 from trivet.proxmox.settings import GIB, VmChange
 from trivet.spec import Addressing, Node
+from trivet.spec.macs import nics_of
 
 CSI_OWNER = 9999  # destroying a VM with this id would take every CSI volume along
 _OLDEST = (8, 4)
@@ -29,6 +29,8 @@ class Placement:
     host: str
     image_storage: str
     needs_image: bool
+    has_disc: bool = False
+    is_uploaded: bool = False
 
 
 @dataclass
@@ -125,7 +127,10 @@ def _needed_rights(demands: Sequence[Demand], release: tuple[int, ...], vnets: s
                 needed["/vms"].add(agent_right(release))
             if placement.needs_image:
                 needed[f"/storage/{placement.image_storage}"].add("Datastore.AllocateTemplate")
+            if placement.needs_image and not placement.is_uploaded:
                 needed[f"/nodes/{placement.host}"].add("Sys.AccessNetwork")
+            if placement.has_disc:  # to upload it, and to delete it
+                needed[f"/storage/{placement.image_storage}"] |= {"Datastore.AllocateTemplate", "Datastore.Allocate"}
     return needed
 
 
@@ -133,6 +138,7 @@ def _storage_problems(demands: Sequence[Demand], storages: Mapping[str, Mapping[
     uses = [(each.host, name, "images", size) for each in demands for name, size in each.disks]
     images = {(p.host, p.image_storage, p.needs_image) for each in demands if (p := each.placement)}
     uses += [(host, name, "import", _IMAGE_SIZE * is_missing) for host, name, is_missing in sorted(images)]
+    uses += [(p.host, p.image_storage, "iso", 0) for each in demands if (p := each.placement) and p.has_disc]
     problems = []
     needed: dict[str, int] = defaultdict(int)
     free: dict[str, int] = {}
@@ -157,7 +163,7 @@ def _storage_problems(demands: Sequence[Demand], storages: Mapping[str, Mapping[
 
 
 def _enabling(name: str, storage: Mapping[str, Any], content: str) -> str:
-    if content == "import" and storage["type"] not in ("dir", "nfs", "cifs", "cephfs", "btrfs", "glusterfs"):
+    if content != "images" and storage["type"] not in ("dir", "nfs", "cifs", "cephfs", "btrfs", "glusterfs"):
         return ", which holds files, as `imageStorage`"
     return f", or run: pvesm set {name} --content {storage['content']},{content}"
 

@@ -7,10 +7,11 @@ from itertools import count
 
 from trivet.distribution import DiskImage
 from trivet.errors import InputError
-from trivet.identity import gateway_for, mac_of, nics_of, with_prefix
+from trivet.identity import gateway_for, with_prefix
 from trivet.proxmox.guest import Guest, mac_in, properties, size_in_bytes
 from trivet.proxmox.mark import Mark
 from trivet.spec import Addressing, Cluster, Node
+from trivet.spec.macs import mac_of, nics_of
 
 SYSTEM_DISK = "scsi0"
 MIB, GIB = 2**20, 2**30

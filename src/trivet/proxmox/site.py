@@ -12,9 +12,11 @@ from trivet.proxmox import preflight, rights, settings
 from trivet.proxmox.client import ProxmoxError
 from trivet.proxmox.guest import Guest, Power
 from trivet.proxmox.mark import Mark
+from trivet.proxmox.media import Media, image_storage_of, image_volume
 from trivet.proxmox.settings import VmChange
 from trivet.proxmox.survey import Surveyor
 from trivet.spec import Cluster, Node
+from trivet.spec.macs import mac_of
 
 _SHUTDOWN_SECONDS = 300
 
@@ -24,34 +26,12 @@ class Site:
         self._cluster = cluster
         self.surveyor = surveyor
         self.client = surveyor.client
+        self.media = Media(self.client)
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._ids_spoken_for = {preflight.CSI_OWNER, *(node.vm.id for node in cluster.nodes if node.vm and node.vm.id)}
 
-    async def has_image(self, host: str, storage: str, image: DiskImage) -> bool:
-        try:
-            volumes = await self.client.get(f"/nodes/{host}/storage/{storage}/content", content="import")
-        except ProxmoxError:  # the preflight says why
-            return False
-        return any(volume["volid"] == _volume(storage, image) for volume in volumes)
-
     async def shared_storages(self, host: str) -> set[str]:
         return {each["storage"] for each in await self.client.get(f"/nodes/{host}/storage") if each.get("shared")}
-
-    async def download_image(self, host: str, storage: str, image: DiskImage, activity: Activity) -> None:
-        async def downloaded() -> None:
-            if image.file_name in await self.client.running_tasks(host, "download"):
-                raise NotYetError("it is being downloaded there")
-            if await self.has_image(host, storage, image):
-                return
-            await image.prepare()
-            request: dict[str, object] = {"content": "import", "filename": image.file_name, "url": image.url}
-            try:
-                await self._task("POST", f"/nodes/{host}/storage/{storage}/download-url", request, activity)
-            except ProxmoxError as error:
-                if not await self.has_image(host, storage, image):  # else another cluster's run was first
-                    raise ProxmoxError(f"{error}. Can {host} itself fetch {image.url}?", error.status) from None
-
-        await activity.wait_for(f"{image.file_name} on {host}", downloaded)
 
     async def create(
         self, placement: preflight.Placement, image: DiskImage, generation: int, activity: Activity
@@ -72,6 +52,10 @@ class Site:
                 vm_id = fixed_id or await self._next_id()
                 mark = Mark(surveyor.cluster_id, surveyor.cluster_name, node.name, vm_id, generation)
             request = await self._creation(placement, image, mark)
+            if image.first_boot:
+                files = image.first_boot(mac_of(self._cluster, node, generation=generation))
+                disc = await self.media.provide_disc(host, placement.image_storage, mark.disc_name, files, activity)
+                request["ide2"] = f"{disc},media=cdrom"
             try:
                 await self._task("POST", f"/nodes/{host}/qemu", request, activity)
             except ProxmoxError as error:
@@ -86,7 +70,7 @@ class Site:
             return await activity.wait_for(f"the VM of {node.name} on {host}", created)
 
     async def _creation(self, placement: preflight.Placement, image: DiskImage, mark: Mark) -> dict[str, object]:
-        volume, pool = _volume(placement.image_storage, image), self.surveyor.pool
+        volume, pool = image_volume(placement.image_storage, image), self.surveyor.pool
         request: dict[str, object] = dict(settings.creation(self._cluster, placement.node, image, volume, mark))
         # Tags are checked before the VM joins its pool. Without the right, the description marks it until then.
         if not pool or "VM.Config.Options" in await rights.held(self.client, "/vms"):
@@ -134,6 +118,18 @@ class Site:
 
         await activity.wait_for(f"the settings of VM {guest.id}", updated)
 
+    async def eject_disc(self, guest: Guest, activity: Activity) -> None:
+        """In this order, since a VM whose disc is missing does not start."""
+        empty = VmChange(at_once={"ide2": "none,media=cdrom"})
+        await self.update(guest, lambda now: empty if now.disc else VmChange(), activity)
+        await self._delete_disc(guest, activity)
+
+    async def _delete_disc(self, guest: Guest, activity: Activity) -> None:
+        if "cloudinit" not in guest.config.get("ide2", "cloudinit"):
+            storage = guest.disc.partition(":")[0] if guest.disc else image_storage_of(self._cluster, guest.host)
+            volume = f"{storage}:iso/{guest.mark.disc_name}"
+            await activity.wait_for(f"{volume} to go", lambda: self.media.delete(guest.host, volume, activity))
+
     async def start(self, guest: Guest, activity: Activity) -> None:
         await self._switch(guest, Power.RUNNING, "start", {}, activity)
 
@@ -180,6 +176,7 @@ class Site:
                     raise
 
         await activity.wait_for(f"VM {guest.id} to be gone", gone)
+        await self._delete_disc(guest, activity)
 
     async def _require(self, guest: Guest) -> Guest:
         """The mark is read again before every write, since an id can pass to another VM."""
@@ -190,7 +187,3 @@ class Site:
 
     async def _task(self, method: str, path: str, request: dict[str, object], activity: Activity) -> None:
         await self.client.finish(await self.client.write(method, path, request), activity)
-
-
-def _volume(storage: str, image: DiskImage) -> str:
-    return f"{storage}:import/{image.file_name}"

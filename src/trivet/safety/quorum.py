@@ -29,6 +29,8 @@ class Quorum:
     """Voters that answer, follow the one leader and have caught up."""
     fronts: frozenset[str]
     """Nodes that can serve the API address."""
+    balancers: frozenset[str] = frozenset()
+    """Load balancers that work."""
 
     @property
     def holds(self) -> bool:
@@ -50,9 +52,9 @@ class Quorum:
         return replace(self, voters=self.voters - {name}, healthy=self.healthy - {name})
 
     def may_take_down(self, name: str) -> Verdict:
-        """For a reboot, an upgrade, or anything else that stops a voter for a while."""
+        """For a reboot, an upgrade, or anything else that stops a machine for a while."""
         if name not in self.healthy:
-            return Verdict()
+            return Verdict(downtime=self.balancers == {name})
         if self.spare < 1 and self.down:
             return Verdict(f"taking {name} down would cost etcd its quorum: {self._how_to_heal()}")
         return Verdict(downtime=self.spare < 1 or self._is_last_front(name))
@@ -65,7 +67,7 @@ class Quorum:
 
     def may_remove(self, name: str) -> Verdict:
         if name not in self.voters:
-            return Verdict()
+            return Verdict(downtime=self.balancers == {name})
         if not self.holds:
             return Verdict(f"etcd cannot remove {name} without a quorum: {self._how_to_heal()}")
         if self.voters == {name}:

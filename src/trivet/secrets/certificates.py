@@ -59,6 +59,21 @@ class Authority:
         )
         return Authority(*_as_pem(certificate, key))
 
+    @staticmethod
+    def generate(name: str, lifetime: timedelta) -> "Authority":
+        key, now = rsa.generate_private_key(65537, 2048), datetime.now(UTC)
+        subject, public = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)]), key.public_key()
+        certificate = (
+            x509.CertificateBuilder(
+                subject, subject, public, x509.random_serial_number(), now - _BACKDATED, now + lifetime
+            )
+            .add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
+            .add_extension(x509.KeyUsage(True, *[False] * 4, True, True, False, False), critical=True)
+            .add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
+            .sign(key, hashes.SHA256())
+        )
+        return Authority(*_as_pem(certificate, key))
+
     @property
     def expires(self) -> datetime:
         return x509.load_pem_x509_certificate(self.certificate.encode()).not_valid_after_utc
@@ -89,7 +104,10 @@ class Authority:
         return Credentials(self.certificate, certificate_pem, remember(key_pem))
 
 
-def _as_pem(certificate: x509.Certificate, key: ec.EllipticCurvePrivateKey) -> tuple[str, str]:
-    pem = serialization.Encoding.PEM
-    key_pem = key.private_bytes(pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption())
-    return certificate.public_bytes(pem).decode(), key_pem.decode()
+def _as_pem(certificate: x509.Certificate, key: ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey) -> tuple[str, str]:
+    return certificate.public_bytes(serialization.Encoding.PEM).decode(), private_pem(key)
+
+
+def private_pem(key: ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey) -> str:
+    layout = serialization.PrivateFormat.TraditionalOpenSSL
+    return key.private_bytes(serialization.Encoding.PEM, layout, serialization.NoEncryption()).decode()

@@ -80,6 +80,15 @@ class Node(Model):
     def is_voter(self) -> bool:
         return self.role in (Role.CONTROL_PLANE, Role.WITNESS)
 
+    @property
+    def is_balancer(self) -> bool:
+        return self.role is Role.LOAD_BALANCER
+
+    @property
+    def has_kubelet(self) -> bool:
+        """Whether it is a Node to Kubernetes, which a plain k0s controller is not."""
+        return self.talos is not None or self.role is Role.WORKER or self.workloads
+
 
 class Cluster(Sections):
     """A valid cluster file."""

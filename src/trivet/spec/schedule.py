@@ -38,6 +38,11 @@ def _matches(field: str, what: str, low: int, high: int, names: tuple[str, ...])
     return matched
 
 
+def field_values(schedule: str) -> list[set[int]]:
+    """What each of the five fields matches."""
+    return [_matches(field, *rule) for field, rule in zip(schedule.split(), _FIELDS, strict=True)]
+
+
 def _schedule(value: Any) -> str:
     written = " ".join(text(value).split())
     if "TZ=" in written:
@@ -49,7 +54,7 @@ def _schedule(value: Any) -> str:
     fields = written.split()
     if len(fields) != len(_FIELDS):
         raise Invalid('takes five fields (minute, hour, day, month, weekday), as in "0 3 * * 0"', "bad-schedule")
-    _, _, days, months, _ = (_matches(field, *rule) for field, rule in zip(fields, _FIELDS, strict=True))
+    _, _, days, months, _ = field_values(written)
     if fields[4] in ("*", "?") and min(days) > max(_LONGEST[month - 1] for month in months):
         raise Invalid("names a day that never comes; choose an earlier day of the month", "bad-schedule")
     return written

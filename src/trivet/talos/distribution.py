@@ -4,8 +4,9 @@ import asyncio
 import base64
 import contextlib
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
@@ -43,6 +44,7 @@ _SLOW = 330  # an upgrade pulls its image, and leaving etcd retries for five min
 
 class Talos:
     port = 50000
+    joins_by_itself = True
     stages: Sequence[Stage] = drift.STAGES
 
     def __init__(self, cluster: Cluster, secrets: Secrets) -> None:
@@ -54,6 +56,9 @@ class Talos:
         self._batcher = Batcher(self.talosctl)
         self._voter_addresses = {str(node.address) for node in cluster.voters}
         self._macs: dict[str, str | None] = {}
+
+    async def aclose(self) -> None:
+        """talosctl keeps no connection open."""
 
     def kubernetes_authority(self) -> Authority:
         return self.bundle.authority("k8s")
@@ -83,7 +88,19 @@ class Talos:
         proxy = (await self._wanted(self._cluster.voters[0])).at("cluster", "proxy") or {}
         return {"kube-proxy": proxy["image"]} if proxy.get("image") and not proxy.get("disabled") else {}
 
-    async def observe(self, address: str) -> Machine:
+    async def is_stranger_at(self, vip: str) -> bool:
+        return (await self.observe(vip)).is_stranger
+
+    async def expect_new_machine(self, node: Node) -> None:
+        """Machines are known by the cluster's CA, so there is nothing to forget."""
+
+    async def join(self, node: Node, machine: Machine, through: str, activity: Activity) -> None:
+        """A configured control plane joins by itself."""
+
+    def voter_objects(self, name: str) -> Sequence[str]:
+        return ()
+
+    async def observe(self, address: str, listed: Mapping[str, Any] | None = None) -> Machine:
         try:
             await self._require_open(address)
             if is_issued_by(await served_certificate(address, self.port), self.bundle.authority("os").certificate):
@@ -255,6 +272,10 @@ class Talos:
         """Far cheaper than a run of talosctl, and far quicker to fail."""
         if (answer := await knock(address, self.port)) is not Knock.OPEN:
             raise UnreachableError(f"{answer.value} at {address}:{self.port}")
+
+    async def addresses(self, address: str) -> Collection[str]:
+        listed = await self.talosctl.resources(address, "addresses")
+        return {each["address"].partition("/")[0] for each in listed.values()}
 
     async def boot_id(self, address: str) -> str:
         await self._require_open(address)

@@ -4,7 +4,8 @@ from urllib.parse import urlsplit
 
 from trivet.distribution import EtcdStatus, Member
 from trivet.errors import UnreachableError
-from trivet.talos.talosctl import Talosctl, TalosError, table
+from trivet.talos.tables import table
+from trivet.talos.talosctl import Talosctl, TalosError
 
 PORT = 2379
 DATA_FOLDER = "/var/lib/etcd"

@@ -4,8 +4,9 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from trivet.identity import gateway_for, mac_of, with_prefix
+from trivet.identity import gateway_for, with_prefix
 from trivet.spec import Addressing, Cluster, Node, Role
+from trivet.spec.macs import mac_of
 from trivet.talos.config import Config, Document
 
 ALIAS = "uplink"
@@ -33,7 +34,8 @@ def link_of(cluster: Cluster, node: Node, mac: str | None = None) -> Link | None
     dhcp = node.addressing is not Addressing.STATIC
     # A reservation covers IPv4 alone.
     static = [each for each in node.addresses if not dhcp or (each.version == 6 and cluster.network)]
-    vip = cluster.kubernetes.api.vip if node.role is Role.CONTROL_PLANE else None
+    holds_vip = node.role is Role.CONTROL_PLANE and not cluster.load_balancer
+    vip = cluster.kubernetes.api.vip if holds_vip else None
     chosen = node.interface
     if not (static or vip or chosen or node.vm):
         return None

@@ -8,6 +8,7 @@ from trivet.cluster.intent import Planning
 from trivet.cluster.observe import INVENTORY_SECTION, Observer
 from trivet.cluster.plans.checking import unreadiness
 from trivet.cluster.world import Condition, Seen, World
+from trivet.distribution import System
 from trivet.engine.activity import Activity, NotYetError, StoppedError
 from trivet.errors import RefusedError, TrivetError
 from trivet.kube.nodes import read_node
@@ -36,6 +37,9 @@ class Context:
 
     def remember_guest(self, name: str, guest: Guest | None) -> None:
         self.remember(replace(self.world.seen[name], guest=guest))
+
+    def system_of(self, name: str) -> System:
+        return self.observer.system(self.world.seen[name].is_balancer)
 
     def address_of(self, name: str) -> str:
         address = self.world.seen[name].machine.address
@@ -72,6 +76,8 @@ class Context:
 
         async def allowed() -> None:
             await asyncio.gather(self.renew_etcd(), *(self.renew_api(e.name) for e in self.world if e.is_voter))
+            if self.world.seen[activity.step.target].is_balancer:
+                await asyncio.gather(*(self.find(e.name) for e in self.world if e.machine.is_balancer))
             verdict = judge(self.world.quorum)
             if verdict.refusal or (verdict.downtime and not activity.step.downtime):
                 raise NotYetError(verdict.refusal or "the API would now be down meanwhile, which the plan did not say")
@@ -90,7 +96,9 @@ class Context:
             await self.await_voter(name, activity)
 
         async def usable() -> None:
-            node = await read_node(self.kube, name)
+            if self.world.seen[name].is_balancer:
+                await self.configured(name)
+            node = await read_node(self.kube, name) if self.world.seen[name].has_kubelet else None
             seen = self.remember(replace(await self.renew_api(name), kube=node))
             etcd = replace(self.world.etcd, healthy=frozenset({name}))
             planning = self.planning

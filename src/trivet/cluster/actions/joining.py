@@ -27,7 +27,7 @@ async def configure(c: Context, activity: Activity) -> None:
             # A kubelet may not be newer than any API server, so a node joins at the cluster's version.
             at_most = oldest_api((each for each in c.world if each.is_voter), c.distribution.stages[0].name)
             identity = seen.guest.identity if seen.guest else None
-            await c.distribution.install(seen.node, seen.machine, identity, at_most, activity)
+            await c.system_of(name).install(seen.node, seen.machine, identity, at_most, activity)
         elif seen.condition is not Condition.CONFIGURED:
             raise NotYetError(seen.machine.problem)
 
@@ -52,7 +52,21 @@ async def bootstrap(c: Context, activity: Activity) -> None:
 
 
 async def join_etcd(c: Context, activity: Activity) -> None:
-    await c.await_voter(activity.step.target, activity)
+    name = activity.step.target
+
+    async def asked() -> None:
+        seen = await c.configured(name)
+        assert seen.node
+        if seen.machine.has_etcd_data:
+            return
+        await c.renew_etcd()
+        if not c.world.etcd.leader:
+            raise NotYetError("etcd has no leader")
+        await c.distribution.join(seen.node, seen.machine, c.address_of(c.world.etcd.leader), activity)
+
+    if not c.distribution.joins_by_itself:
+        await activity.wait_for(f"{name} to ask to join etcd", asked)
+    await c.await_voter(name, activity)
 
 
 async def record(c: Context, activity: Activity) -> None:

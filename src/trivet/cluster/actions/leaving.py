@@ -1,6 +1,7 @@
 """Out of etcd, out of Kubernetes, and wiped."""
 
 import contextlib
+import functools
 
 from trivet.cluster.actions.context import Context
 from trivet.cluster.actions.rolling import step_aside
@@ -22,6 +23,7 @@ async def leave_etcd(c: Context, activity: Activity) -> None:
         await _require_no_member(c, name)
 
     await activity.wait_for(f"{name} to leave etcd", left)
+    await _delete_voter_objects(c, activity)
 
 
 async def remove_member(c: Context, activity: Activity) -> None:
@@ -42,6 +44,12 @@ async def remove_member(c: Context, activity: Activity) -> None:
         await _require_no_member(c, name)
 
     await activity.wait_for(f"etcd to drop {name}", removed)
+    await _delete_voter_objects(c, activity)
+
+
+async def _delete_voter_objects(c: Context, activity: Activity) -> None:
+    for path in c.distribution.voter_objects(activity.step.target):
+        await activity.wait_for("the Kubernetes API", functools.partial(c.kube.delete, path))
 
 
 async def _require_no_member(c: Context, name: str) -> None:
@@ -66,7 +74,7 @@ async def reset(c: Context, activity: Activity) -> None:
     seen = await activity.wait_for(f"{name} to answer", lambda: c.configured(name))
     assert seen.machine.address
     with contextlib.suppress(UnreachableError):
-        await c.distribution.reset(seen.machine.address)
+        await c.system_of(name).reset(seen.machine.address)
 
     async def wiped() -> None:
         now = await c.find(name)

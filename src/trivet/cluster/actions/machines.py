@@ -15,7 +15,7 @@ def _superseded(c: Context, target: str) -> Guest | None:
 async def download_image(c: Context, activity: Activity) -> None:
     downloads = [each.vacancy.download for each in c.world if each.vacancy and each.vacancy.download]
     download = next(each for each in downloads if each.name == activity.step.target)
-    await c.fleet.site(download.host).download_image(download.host, download.storage, download.image, activity)
+    await c.fleet.site(download.host).media.provide_image(download.host, download.storage, download.image, activity)
 
 
 async def create_vm(c: Context, activity: Activity) -> None:
@@ -24,9 +24,16 @@ async def create_vm(c: Context, activity: Activity) -> None:
     placement = seen.vacancy.placement
     earlier = [guest for guest in (*c.world.fleet.superseded, seen.guest) if guest and guest.mark.node == seen.name]
     generation = max((guest.mark.generation for guest in earlier), default=0) + 1
-    image = c.distribution.disk_image(placement.node)
+    image = c.observer.disk_image(placement.node)
+    await c.observer.system(placement.node.is_balancer).expect_new_machine(placement.node)
     guest = await c.fleet.site(placement.host).create(placement, image, generation, activity)
     c.remember(Seen(seen.name, seen.node, seen.machine, guest))
+
+
+async def eject_disc(c: Context, activity: Activity) -> None:
+    guest = c.world.seen[activity.step.target].guest
+    assert guest
+    await c.fleet.site(guest.host).eject_disc(guest, activity)
 
 
 async def update_vm(c: Context, activity: Activity) -> None:

@@ -31,12 +31,14 @@ async def _current(c: Context, activity: Activity) -> Seen:
 
 async def _guard(c: Context, activity: Activity, change: Change) -> None:
     name = activity.step.target
-    if c.world.seen[name].is_voter:
+    if c.world.seen[name].is_voter or c.world.seen[name].is_balancer:
         await c.guard(activity, lambda quorum: judge(quorum, name, change))
 
 
 async def empty(c: Context, activity: Activity) -> None:
     name = activity.step.target
+    if not c.world.seen[name].has_kubelet:
+        return
     node = await activity.wait_for("the Kubernetes API", lambda: read_node(c.kube, name))
     if node and node.ready:  # without its kubelet no pod would ever be seen to stop
         try:
@@ -47,7 +49,8 @@ async def empty(c: Context, activity: Activity) -> None:
 
 
 async def lift_cordon(c: Context, activity: Activity) -> None:
-    await activity.wait_for("the Kubernetes API", lambda: uncordon(c.kube, activity.step.target))
+    if c.world.seen[activity.step.target].has_kubelet:
+        await activity.wait_for("the Kubernetes API", lambda: uncordon(c.kube, activity.step.target))
 
 
 async def hand_over(c: Context, activity: Activity) -> None:
@@ -75,13 +78,14 @@ async def step_aside(c: Context, activity: Activity) -> None:
 
 async def _through_reboot(c: Context, activity: Activity, act: Callable[[], Awaitable[None]]) -> None:
     name = activity.step.target
+    system, has_kubelet = c.system_of(name), c.world.seen[name].has_kubelet
     await _guard(c, activity, _REBOOT)
     await empty(c, activity)
     try:
         await _guard(c, activity, _REBOOT)  # a drain can take minutes
         await step_aside(c, activity)
         address = c.address_of(name)
-        old_boot = await activity.wait_for(f"{name} to answer", lambda: c.distribution.boot_id(address))
+        old_boot = await activity.wait_for(f"{name} to answer", lambda: system.boot_id(address))
         # A node that goes down at once may never reply; the new boot id is the proof either way.
         with contextlib.suppress(UnreachableError):
             await act()
@@ -90,7 +94,7 @@ async def _through_reboot(c: Context, activity: Activity, act: Callable[[], Awai
         raise
 
     async def rebooted() -> None:
-        if await c.distribution.boot_id(address) == old_boot:
+        if await system.boot_id(address) == old_boot:
             raise NotYetError("it has not gone down yet")
 
     async def reported() -> None:
@@ -99,13 +103,15 @@ async def _through_reboot(c: Context, activity: Activity, act: Callable[[], Awai
             raise NotYetError("its Node is still as before the reboot")
 
     await activity.wait_for(f"{name} to reboot", rebooted)
-    await activity.wait_for(f"the kubelet of {name}", reported)
+    if has_kubelet:
+        await activity.wait_for(f"the kubelet of {name}", reported)
     await c.await_ready(name, activity)
     await lift_cordon(c, activity)
 
 
 async def reboot(c: Context, activity: Activity) -> None:
-    await _through_reboot(c, activity, lambda: c.distribution.reboot(c.address_of(activity.step.target)))
+    name = activity.step.target
+    await _through_reboot(c, activity, lambda: c.system_of(name).reboot(c.address_of(name)))
 
 
 async def power_cycle(c: Context, activity: Activity) -> None:
@@ -141,7 +147,7 @@ async def reconfigure(c: Context, activity: Activity) -> None:
         return  # the next plan shows what it has become
 
     async def send() -> None:
-        await c.distribution.reconfigure(node, seen.machine, change)
+        await c.system_of(seen.name).reconfigure(node, seen.machine, change)
 
     if change.disruption is Disruption.REBOOT:
         await _through_reboot(c, activity, send)
@@ -154,6 +160,8 @@ async def reconfigure(c: Context, activity: Activity) -> None:
 async def _through_restart(c: Context, activity: Activity, change: Change, act: Callable[[], Awaitable[None]]) -> None:
     name = activity.step.target
     await _guard(c, activity, change)
+    if change.stops_etcd:
+        await step_aside(c, activity)
     is_serving = change.restarts_api and c.world.seen[name].api_version
     old = is_serving and await activity.wait_for("the API", lambda: control_plane.api_instance(c.kube, name))
     await activity.wait_for(f"{name} to take its config", act)
@@ -172,10 +180,18 @@ async def upgrade_kubernetes(stage: Stage, c: Context, activity: Activity) -> No
     seen = await _current(c, activity)
     node, wanted = seen.node, seen.difference.kubernetes.get(stage.name)
     if node and wanted and seen.machine.kubernetes.get(stage.name) != wanted:
-        change = Change("", stage.disruption, restarts_api=stage.restarts_api)
-        await _through_restart(
-            c, activity, change, lambda: c.distribution.upgrade_kubernetes(node, seen.machine, stage)
-        )
+        change = stage.change("")
+        if stage.drains:
+            await _guard(c, activity, change)
+            await empty(c, activity)
+        try:
+            await _through_restart(
+                c, activity, change, lambda: c.distribution.upgrade_kubernetes(node, seen.machine, stage)
+            )
+        finally:
+            if stage.drains:
+                with contextlib.suppress(UnreachableError):  # the next run lifts it
+                    await uncordon(c.kube, seen.name)
         for pod in stage.pods:
             await control_plane.await_pod(c.kube, f"{pod}-{seen.name}", str(wanted), activity)
 

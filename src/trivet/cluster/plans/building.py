@@ -11,6 +11,7 @@ from trivet.engine.plan import Disruption, Step
 from trivet.proxmox.settings import GIB
 from trivet.safety.quorum import may_bootstrap
 from trivet.spec import Addressing, Role
+from trivet.spec.macs import mac_of
 
 _TO_BE_CONFIGURED = (Condition.ABSENT, Condition.WAITING)
 _RECORD = Step(Action.RECORD, "inventory", "lists the nodes that trivet may later remove")
@@ -34,7 +35,10 @@ def wanted_inventory(p: Planning) -> dict[str, Any]:
     for each in p.world:
         if each.node and each.node.manage:
             address = str(each.node.address) if each.node.address else None
-            wanted[each.name] = {"address": address, "vm": each.node.vm is not None}
+            entry: dict[str, Any] = {"address": address, "vm": each.node.vm is not None}
+            if ssh := each.node.ssh:
+                entry["ssh"] = {"address": ssh.address, "port": ssh.port, "user": ssh.user}
+            wanted[each.name] = entry | ({"balancer": True} if each.node.is_balancer else {})
         # The entry is how we find a machine that is not where the file says.
         stays = each.displaced or each.unknown if each.name in wanted else not each.node and has_remains(p, each)
         if stays and each.name in listed:
@@ -68,9 +72,27 @@ def provide_vm(p: Planning, seen: Seen, after: list[Step]) -> Step:
             Step(Action.DOWNLOAD_IMAGE, download.name, f"to the storage {download.storage}")
         )
     size = f"{vm.cores * vm.sockets} cores, {vm.memory / GIB:g}Gi memory, {vm.disk / GIB:g}Gi disk"
+    if seen.node.addressing is Addressing.RESERVED:
+        size += f"; DHCP must give {seen.node.address} to the MAC {mac_of(p.cluster, seen.node)}"
     create = Step(Action.CREATE_VM, seen.name, f"on {seen.vacancy.placement.host}: {size}")
     created = p.draft.add(create, after=[*after, fetched])
     return p.draft.add(Step(Action.START_VM, seen.name, "its VM is new"), after=[created])
+
+
+def configure_balancers(p: Planning) -> None:
+    """They need no etcd, and workers need them."""
+    for each in p.managed:
+        if each.is_balancer and each.condition in _TO_BE_CONFIGURED and _can_be_configured(each):
+            _configure(p, each, [])
+            p.quorum = replace(p.quorum, balancers=p.quorum.balancers | {each.name})
+
+
+def eject_discs(p: Planning) -> None:
+    for each in p.managed:
+        has_disc = each.vacancy.placement.has_disc if each.vacancy else each.guest and each.guest.disc
+        configured = p.planned(Action.CONFIGURE, each.name)
+        if has_disc and (configured or each.condition is Condition.CONFIGURED):
+            p.draft.add(Step(Action.EJECT_DISC, each.name, "its first boot is over"), after=[configured])
 
 
 def found_etcd(p: Planning) -> bool:
@@ -116,12 +138,13 @@ def _without_quorum(p: Planning) -> bool:
 def join_nodes(p: Planning) -> None:
     """Workers together, and voters one at a time."""
     ready = [p.planned(_RECORD.action, _RECORD.target)]
+    balancers = [p.planned(Action.CONFIGURE, each.name) for each in p.managed if each.is_balancer]
     previous: list[Step | None] = [step for step in p.draft.steps.values() if step.action == Action.REMOVE_MEMBER]
     # One that is already on its way in goes first, since etcd takes one learner at a time.
     for each in sorted(p.managed, key=lambda e: (e.condition is not Condition.CONFIGURED, _is_witness(e))):
         if not each.is_voter:
-            if each.condition in _TO_BE_CONFIGURED and _can_be_configured(each):
-                _configure(p, each, ready)
+            if not each.is_balancer and each.condition in _TO_BE_CONFIGURED and _can_be_configured(each):
+                _configure(p, each, [*ready, *balancers])
         elif each.name not in p.quorum.healthy and _can_be_configured(each):
             joined = _join(p, each, [*ready, *previous])
             previous = [joined] if joined else previous

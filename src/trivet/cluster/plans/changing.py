@@ -46,8 +46,16 @@ def change_vms(p: Planning) -> None:
             p.draft.add(Step(Action.UPDATE_VM, each.name, "its VM differs from the file", details=details))
 
 
+def rebalance(p: Planning) -> None:
+    """Once new nodes serve, and before old ones go. One at a time, so that a bad config stops at the first."""
+    for each in _in_rolling_order(p):
+        if each.is_balancer and each.difference.reconfigure:
+            roll(p, Action.RECONFIGURE, each, each.difference.reconfigure)
+
+
 def reconfigure(p: Planning) -> None:
-    changes = [(each, change) for each in _in_rolling_order(p) if (change := each.difference.reconfigure)]
+    nodes = [each for each in _in_rolling_order(p) if not each.is_balancer]
+    changes = [(each, change) for each in nodes if (change := each.difference.reconfigure)]
     before = p.draft.so_far()
     for each, change in changes:
         if change.disruption is Disruption.NONE:
@@ -75,8 +83,7 @@ def upgrade_kubernetes(p: Planning) -> None:
     # Nodes that join now get the old version, and must be in the first stage too.
     has_newcomers = any(step.action == Action.CONFIGURE for step in p.draft.steps.values())
     for stage, each, live, wanted in due:
-        change = Change(f"Kubernetes {live} -> {wanted}", stage.disruption, restarts_api=stage.restarts_api)
-        roll(p, action_of(stage), each, change, deferred=has_newcomers)
+        roll(p, action_of(stage), each, stage.change(f"Kubernetes {live} -> {wanted}"), deferred=has_newcomers)
     for name, image in p.world.stale_addons.items():
         if due or not _held_back(p, p.cluster.kubernetes.version if p.cluster.kubernetes else None):
             p.draft.then(Step(Action.UPGRADE_ADDON, name, f"to {image}", Disruption.RESTART))
@@ -121,7 +128,7 @@ def label_nodes(p: Planning) -> None:
     before = p.draft.so_far()
     for each in p.managed:
         is_new = p.planned(Action.CONFIGURE, each.name)
-        if not each.node or each.displaced or not (is_new or each.kube):
+        if not each.node or not each.node.has_kubelet or each.displaced or not (is_new or each.kube):
             continue
         marks = marks_of(p.cluster, each.node)
         if details := marks.differences(KubeNode(each.name) if is_new or not each.kube else each.kube):

@@ -66,6 +66,8 @@ def unreadiness(seen: Seen, world: World, stages: Sequence[Stage], expects_ready
         return seen.machine.problem or "its etcd is not a healthy voter"
     if seen.is_voter and not seen.api_version:
         return "its API server is not ready"
+    if not seen.has_kubelet:
+        return (seen.is_balancer and seen.machine.problem) or lagging_version(seen, stages)
     if seen.kube is None:
         return "it has not registered with Kubernetes"
     if expects_ready and not seen.kube.ready:

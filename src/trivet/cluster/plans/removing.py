@@ -93,6 +93,8 @@ def retire(p: Planning, seen: Seen, reason: str, loses: tuple[str, ...]) -> None
         remove_member(p, seen, loses)
     if seen.kube:
         p.draft.then(replace(step, action=Action.DELETE_NODE))
+    step = p.guarded(step, p.quorum.may_remove(name)) if seen.is_balancer else step
+    p.quorum = replace(p.quorum, balancers=p.quorum.balancers - {name})
     volumes = tuple(f"- volume {each}" for each in p.world.volumes_tied_to({HOSTNAME: name}))
     if seen.guest and not seen.doubt:
         where = f"{reason}: VM {seen.guest.id} on {seen.guest.host}, with its disks"

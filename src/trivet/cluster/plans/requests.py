@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from trivet.cluster.feature import Phase
 from trivet.cluster.intent import Action, Planning
 from trivet.cluster.plans import building, changing, checking, removing
 from trivet.cluster.world import Condition, Seen
@@ -48,6 +49,8 @@ def plan_retirement(p: Planning, name: str) -> Plan:
         draft.refusals.append(f"the cluster's API is down, so {name} cannot be replaced; bring back a majority first")
     if seen.is_voter and (refusal := p.quorum.without_voter(name).may_join(name).refusal) and p.quorum.down - {name}:
         draft.notes.append(refusal)
+    for feature in p.features:
+        feature.plan_departure(name, draft)
     removing.retire(p, seen, "it is being replaced", _stranded(p, seen))
     if seen.vacancy:
         building.provide_vm(p, seen, draft.so_far())
@@ -70,10 +73,15 @@ def plan_arrival(p: Planning, name: str) -> Plan:
         draft.unsettled("the API")
     else:
         building.provide_vms(p)
+        building.configure_balancers(p)
         building.join_nodes(p)
         checking.await_newcomers(p)
+        building.eject_discs(p)
         changing.label_nodes(p)
         p.world = whole
+        building.record_nodes(p)
+        changing.rebalance(p)
+        p.let_features_plan(Phase.BEFORE_REMOVAL)
         changing.relieve_witness(p)
     return draft.finish()
 
@@ -100,6 +108,8 @@ def plan_destruction(p: Planning) -> Plan:
         draft.refusals.append(f"{', '.join(kept)} would be left behind (`manage: false`); remove nodes with `apply`")
     if world.fleet.namesakes and not world.fleet.guests:
         draft.notes.append(f"the VMs of another cluster named {p.cluster.name} are left alone")
+    for feature in p.features:
+        feature.plan_destruction(draft)
     for guest in world.fleet.superseded:
         name = removing.vm_name(guest)
         if guest.power is Power.UNKNOWN:

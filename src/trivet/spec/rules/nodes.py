@@ -1,7 +1,9 @@
 """Rules on single nodes, and on what no two may share."""
 
+import itertools
 from collections.abc import Iterator
 
+from trivet.spec.macs import mac_of
 from trivet.spec.problems import Flaw, Key
 from trivet.spec.resolve import proxmox_hosts
 from trivet.spec.rules.rule import Subject, rule
@@ -43,7 +45,13 @@ def keys_suit_distribution(subject: Subject) -> Iterator[Flaw]:
                 )
         if node.addressing is Addressing.DHCP and not (node.vm and node.talos):
             message = "dhcp needs the guest agent of a Talos VM; write addressing: reserved, with the address"
+            message += f", and reserve these MACs: {_macs_to_reserve(subject)}" if node.vm else ""
             yield Flaw(member.key("addressing"), "dhcp-unsupported", message)
+
+
+def _macs_to_reserve(subject: Subject) -> str:
+    leasing = (node for node, _ in subject.nodes if node.addressing is Addressing.DHCP and node.vm and not node.talos)
+    return ", ".join(f"{node.name} {mac_of(subject.cluster, node)}" for node in itertools.islice(leasing, 20))
 
 
 @rule()

@@ -6,7 +6,7 @@ from trivet.spec.model import Model, Parsed, key
 from trivet.spec.names import HostName, Name
 from trivet.spec.problems import Invalid
 from trivet.spec.sections.addons import Addon, Cilium
-from trivet.spec.sections.dns import Dns, Records
+from trivet.spec.sections.dns import Dns, PublicAddress, Records
 from trivet.spec.sections.k0s import K0s, LoadBalancer, Ssh
 from trivet.spec.sections.kubernetes import Existing, Kubernetes, Network
 from trivet.spec.sections.maintenance import Check, Maintenance, Monitoring
@@ -42,6 +42,7 @@ class Sections(Model):
     addons: dict[Name, Addon] | None = key("Your own charts and manifests, by name.", None)
     dns: Dns | None = key("Replicated DNS for the LAN.", None)
     records: Records | None = key("DNS names to keep up to date, by zone.", None)
+    public_address: PublicAddress | None = key("How names that follow `public-address` are kept current.", None)
     maintenance: Maintenance | None = key("Scheduled care for etcd and pods.", None)
     monitoring: Monitoring | None = key("Where metrics go.", None)
     check: Check | None = key("Settings of `trivet check`.", None)

@@ -50,7 +50,7 @@ class Ssh(Model):
     )
     port: Port = key("The SSH port.", 22)
     authorized_keys: Many[PublicKey] = key("Public keys that new VMs also let in.", ())
-    key: LocalPath | None = key("A private key's file. Default: the cluster's own key, and the agent.", None)
+    key: LocalPath | None = key("A private key's file. The cluster's own key and the agent are tried too.", None)
 
 
 class SshEntry(Ssh):

@@ -1,0 +1,1 @@
+"""HAProxy and keepalived, in front of the control planes."""

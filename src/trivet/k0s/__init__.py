@@ -1,0 +1,1 @@
+"""k0s on Linux machines, driven over SSH."""

@@ -1,0 +1,253 @@
+"""k0s behind the Distribution interface."""
+
+import contextlib
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import ClassVar
+
+from trivet.distribution import Change, Difference, DiskImage, EtcdStatus, Identity, Machine, Member, Stage, State
+from trivet.engine.activity import Activity, NotYetError
+from trivet.errors import RefusedError, TrivetError, UnreachableError
+from trivet.k0s import binary, config, coreos, drift, etcd, ignition, service, tokens
+from trivet.k0s.binary import Build
+from trivet.k0s.drift import Setup
+from trivet.k0s.pki import Pki
+from trivet.network import url_host
+from trivet.secrets.certificates import Authority, to_base64
+from trivet.secrets.lookup import Secrets
+from trivet.spec import Cluster, Node, Role, Version
+from trivet.spec.macs import mac_of
+from trivet.ssh.linux import Facts, Linux, facts_of
+from trivet.ssh.script import put_file
+
+_DOWNLOAD_SECONDS = 900
+_RESTART_SECONDS = 300
+
+
+class K0s(Linux):
+    roles = (Role.CONTROL_PLANE, Role.WITNESS, Role.WORKER)
+    questions: ClassVar[Mapping[str, str]] = service.QUESTIONS
+    stages: Sequence[Stage] = (drift.CONTROLLER, drift.WORKER)
+    joins_by_itself = False
+
+    def __init__(self, cluster: Cluster, secrets: Secrets) -> None:
+        super().__init__(cluster, secrets)
+        assert secrets.store
+        self.pki = Pki.stored_in(secrets.store)
+        self._releases = binary.Releases()
+        self._images: dict[tuple[str, str], coreos.Release] = {}
+        self._builds: dict[Version, Build] = {}
+        self._serving: dict[str, None] = {}
+        """The controllers whose etcd answered when last asked."""
+
+    def kubernetes_authority(self) -> Authority:
+        return self.pki.authority("kubernetes")
+
+    def authorities(self) -> Mapping[str, Authority]:
+        names = {"Kubernetes": "kubernetes", "etcd": "etcd", "aggregator": "frontProxy"}
+        return {label: self.pki.authority(name) for label, name in names.items()}
+
+    def disk_image(self, node: Node) -> DiskImage:
+        assert node.k0s and node.k0s.coreos and node.k0s.coreos.version
+        pinned = node.k0s.coreos.stream, node.k0s.coreos.version
+        release = self._images.setdefault(pinned, coreos.Release(*pinned))
+        first_boot = functools.partial(ignition.disc, self._cluster, node, self._secrets)
+        return DiskImage(f"trivet-{release.file_name}", release.url, fetch=release.fetch, first_boot=first_boot)
+
+    def wanted(self, node: Node) -> Setup:
+        cluster = self._cluster
+        assert node.k0s and cluster.kubernetes
+        document = config.cluster_config(cluster, node, self._secrets) if node.is_voter else {}
+        flags = config.install_flags(cluster, node, self._secrets)
+        return Setup(Build(cluster.kubernetes.version, node.k0s.build), flags, document)
+
+    async def prepare(self) -> None:
+        for node in (node for node in self._cluster.nodes if node.k0s):
+            self.wanted(node)
+            if node.vm and node.manage:
+                ignition.ignition(self._cluster, node, self._secrets, mac_of(self._cluster, node))
+
+    async def has_own_network(self) -> bool:
+        return bool(config.at(self.wanted(self._cluster.voters[0]).config, "spec.network.provider") != "custom")
+
+    async def addon_images(self) -> Mapping[str, str]:
+        return {}  # k0s keeps its own in step
+
+    def voter_objects(self, name: str) -> Sequence[str]:
+        groups = {"autopilot.k0sproject.io/v1beta2": "controlnodes", "etcd.k0sproject.io/v1beta1": "etcdmembers"}
+        return [f"/apis/{group}/{kind}/{name}" for group, kind in groups.items()]
+
+    async def is_stranger_at(self, vip: str) -> bool:
+        return not await self.shells.is_known(vip)
+
+    async def _interpret(self, machine: Machine, facts: Facts) -> Machine:
+        address = machine.address
+        assert address
+        if not facts.mark:
+            machine = self._recognised(machine, facts)
+        elif not machine.is_voter and not facts["joined"]:  # it is installed again, with a new token
+            machine = Machine(State.WAITING, address, system=machine.system, live=facts)
+        self._serving.pop(address, None)
+        if machine.state is not State.CONFIGURED:
+            return machine
+        live = Setup.of(facts)
+        if live.build and machine.is_voter:
+            self._builds[live.build.kubernetes] = live.build
+        runs_pods = "--enable-worker" in (facts["controller"] if live.flags is None else live.flags)
+        machine = replace(
+            machine,
+            system=f"k0s {live.build or 'missing'} on {machine.system}",
+            kubernetes={drift.stage_of(machine.is_voter): live.build.kubernetes} if live.build else {},
+            has_kubelet=runs_pods or not machine.is_voter,
+            has_etcd_data=bool(facts["etcdData"]) if machine.is_voter else None,
+            problem="" if facts["running"] else "its k0s is not running",
+        )
+        if not machine.has_etcd_data:
+            return machine
+        try:
+            machine = replace(machine, etcd=etcd.status_in(facts["etcd"], address))
+        except UnreachableError as error:
+            return replace(machine, problem=machine.problem or str(error))
+        self._serving[address] = None
+        return machine
+
+    def _recognised(self, machine: Machine, facts: Facts) -> Machine:
+        """A machine without our mark is ours if k0s on it has the cluster's CA."""
+        ours = self.kubernetes_authority().certificate
+        is_ours = facts["ca"] == ours.strip() or to_base64(ours) in facts["kubeletCa"]
+        if is_ours and (facts["controller"] or facts["worker"]):
+            return replace(
+                machine, state=State.CONFIGURED, name=drift.name_in(facts), is_voter=bool(facts["controller"])
+            )
+        if any(facts[each] for each in ("controller", "worker", "etcdData", "joined")) or (facts["ca"] and not is_ours):
+            return Machine(State.FOREIGN, machine.address, "it has k0s, with a CA that is not this cluster's")
+        if facts["others"]:
+            return Machine(State.FOREIGN, machine.address, f"it has another Kubernetes ({facts['others'].split()[0]})")
+        return machine
+
+    async def compare(self, node: Node, machine: Machine, identity: Identity | None) -> Difference:
+        if machine.state is State.WAITING:
+            return self._installation(node, machine, identity, "k0s")
+        return drift.compare(node, Setup.of(facts_of(machine)), self.wanted(node))
+
+    async def install(
+        self, node: Node, machine: Machine, identity: Identity | None, at_most: Version | None, activity: Activity
+    ) -> None:
+        address, setup = machine.address, self.wanted(node)
+        assert address and setup.build
+        if objections := self._installation(node, machine, identity, "k0s").objections:
+            raise RefusedError(objections[0])
+        build = self._builds[at_most] if at_most and at_most < setup.build.kubernetes else setup.build
+        activity.note(f"installing k0s {build}")
+        await self._stage(machine, build)
+        files = service.placing(node, setup, is_staged=True)
+        marking = self._marking(node, flags=setup.flags)
+        if node.is_voter:  # it starts only to found etcd, or to join it
+            await self.shells.run(address, *files, *self.pki.placing(), marking)
+            return
+        if not self._serving:
+            raise NotYetError("no controller answers")
+        async with tokens.issued(self.shells, next(reversed(self._serving)), "worker") as token:
+            await self.shells.run(
+                address, *files, marking, *service.joining(node, setup, token), timeout=_RESTART_SECONDS
+            )
+            await self._await(address, "joined", f"{node.name} to reach {self._cluster.endpoint}", activity)
+
+    async def _stage(self, machine: Machine, build: Build) -> None:
+        assert machine.address
+        lines = await self._releases.staging(build, facts_of(machine)["processor"])
+        await self.shells.run(machine.address, *lines, timeout=_DOWNLOAD_SECONDS)
+
+    async def _await(self, address: str, question: str, what: str, activity: Activity) -> None:
+        async def answered() -> None:
+            said = await self.shells.ask(address, {"it": service.QUESTIONS[question], "log": service.LAST_WORDS})
+            if not said["it"]:
+                raise NotYetError(said["log"].strip() or "k0s has not got that far")
+
+        await activity.wait_for(what, answered, timeout=tokens.MINUTES * 60)
+
+    async def bootstrap(self, address: str) -> None:
+        node = next(node for node in self._cluster.voters if str(node.address) == address)
+        lines = service.founding(node, self.wanted(node), self._dead_token)
+        await self.shells.run(address, *lines, timeout=_RESTART_SECONDS)
+
+    @property
+    def _dead_token(self) -> str:
+        return tokens.dead(self.kubernetes_authority().certificate)
+
+    async def join(self, node: Node, machine: Machine, through: str, activity: Activity) -> None:
+        address, setup = machine.address, self.wanted(node)
+        assert address
+        member = next((each for each in await self.etcd_members(through) if each.address == address), None)
+        if member and not member.name:
+            # It has been added, and is about to start. Stopped now, it would leave a voter that never votes.
+            if (await self.shells.ask(address, {"it": service.is_joining(1)}))["it"]:
+                raise NotYetError("it is joining")
+        if member:
+            await etcd.remove(self.shells, through, member)
+        # Straight to that controller, so that a join does not depend on the load balancer.
+        server = f"https://{url_host(through)}:{config.at(setup.config, 'spec.api.k0sApiPort', 9443)}"
+        async with tokens.issued(self.shells, through, "controller", server) as token:
+            await self.shells.run(address, *service.joining(node, setup, token), timeout=_RESTART_SECONDS)
+            await self._await(address, "etcd", f"the etcd of {node.name} to start", activity)
+
+    async def reconfigure(self, node: Node, machine: Machine, change: Change) -> None:
+        live, wanted = Setup.of(facts_of(machine)), self.wanted(node)
+        assert wanted.build
+        keeps_build = live.build is not None and live.build.kubernetes != wanted.build.kubernetes
+        await self._change(node, machine, wanted, None if keeps_build or live.build == wanted.build else wanted.build)
+
+    async def upgrade_kubernetes(self, node: Node, machine: Machine, stage: Stage) -> None:
+        wanted = self.wanted(node)
+        await self._change(node, machine, wanted, wanted.build)
+
+    async def _change(self, node: Node, machine: Machine, setup: Setup, build: Build | None) -> None:
+        assert machine.address
+        if build:
+            await self._stage(machine, build)
+        await self.shells.run(
+            machine.address,
+            *service.placing(node, setup, is_staged=build is not None),
+            # Some releases do not start without a well-formed token, which k0sctl does not leave behind.
+            f"if [ ! -s {service.TOKEN} ] || grep -q '^#' {service.TOKEN}; then",
+            put_file(service.TOKEN, self._dead_token),
+            "fi",
+            *service.installing(node, setup),
+            service.restart(node),
+            self._marking(node, flags=setup.flags),
+            timeout=_RESTART_SECONDS,
+        )
+
+    async def upgrade(self, node: Node, machine: Machine, *, downtime: bool) -> None:
+        raise TrivetError("trivet does not upgrade the operating system under k0s")
+
+    async def reset(self, address: str) -> None:
+        await self.shells.run(address, *service.REMOVING, timeout=_RESTART_SECONDS)
+
+    async def etcd_status(self, address: str) -> EtcdStatus:
+        self._serving.pop(address, None)
+        status = await etcd.status(self.shells, address)
+        self._serving[address] = None
+        return status
+
+    async def etcd_members(self, address: str) -> Sequence[Member]:
+        return await etcd.members(self.shells, address)
+
+    async def leave_etcd(self, address: str) -> None:
+        own = (await self.etcd_status(address)).member
+        members = await self.etcd_members(address)
+        # Through another member: one that removes itself stops before it can say whether that worked.
+        through = next((each.address for each in members if each.id != own and each.address in self._serving), address)
+        await etcd.remove(self.shells, through, next(each for each in members if each.id == own))
+        with contextlib.suppress(UnreachableError):
+            await self.shells.run(address, "systemctl disable --now k0scontroller", timeout=_RESTART_SECONDS)
+
+    async def remove_member(self, address: str, member: Member) -> None:
+        await etcd.remove(self.shells, address, member)
+
+    async def hand_over_leadership(self, address: str) -> None:
+        witnesses = {str(node.address) for node in self._cluster.with_role(Role.WITNESS)}
+        others = [each for each in await self.etcd_members(address) if each.address != address and not each.learner]
+        if heirs := sorted(others, key=lambda each: (each.address not in self._serving, each.address in witnesses)):
+            await etcd.hand_over(self.shells, address, heirs[0])

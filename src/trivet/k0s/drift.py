@@ -1,0 +1,77 @@
+"""What a machine runs, and how that differs from the file. Pure."""
+
+import re
+from dataclasses import dataclass
+
+from trivet import diff
+from trivet.distribution import Change, Difference, Stage
+from trivet.engine.plan import Disruption
+from trivet.k0s.binary import Build
+from trivet.k0s.config import Document, at
+from trivet.spec import Node, SpecError
+from trivet.spec.yamlio import parse_documents
+from trivet.ssh.linux import Facts
+
+CONTROLLER = Stage(
+    "controller", Disruption.RESTART, restarts_api=True, restarts_kubelet=True, stops_etcd=True, drains=True
+)
+WORKER = Stage("worker", Disruption.RESTART, restarts_kubelet=True, drains=True)
+
+# With k0s's defaults. Pods and kubelets keep what they were given.
+_FIXED = {
+    "network.provider": "kuberouter",
+    "network.podCIDR": "10.244.0.0/16",
+    "network.serviceCIDR": "10.96.0.0/12",
+    "network.dualStack.enabled": False,
+    "network.kubeProxy.disabled": False,
+    "api.externalAddress": None,
+    "api.port": 6443,
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Setup:
+    build: Build | None
+    flags: list[str] | None
+    """None on a machine that something else set up."""
+    config: Document
+    """Empty on a worker."""
+
+    @staticmethod
+    def of(facts: Facts) -> "Setup":
+        try:
+            config = next(iter(parse_documents(facts["config"], "k0s.yaml")), {})
+        except SpecError:
+            config = {}
+        return Setup(Build.parse(facts["version"]), facts.mark.get("flags"), config if isinstance(config, dict) else {})
+
+
+def stage_of(is_voter: bool) -> str:
+    return (CONTROLLER if is_voter else WORKER).name
+
+
+def name_in(facts: Facts) -> str:
+    """Of a node that something else set up."""
+    named = re.search(r"--hostname-override=([a-z0-9.-]+)", facts["controller"] + facts["worker"])
+    return named[1] if named else facts["hostname"].lower()
+
+
+def compare(node: Node, live: Setup, wanted: Setup) -> Difference:
+    assert wanted.build
+    objections = tuple(
+        f"{node.name} runs with {path}: {old}, which cannot become {new} on a live cluster; restore it in the file"
+        for path, default in (_FIXED if live.config and wanted.config else {}).items()
+        if (old := at(live.config, f"spec.{path}", default)) != (new := at(wanted.config, f"spec.{path}", default))
+    )
+    if not node.manage:
+        return Difference(objections=objections)
+    old, new = (dict(diff.flatten({"config": each.config.get("spec"), "flags": each.flags})) for each in (live, wanted))
+    details = diff.describe(old, new)
+    if not live.build or (live.build.kubernetes == wanted.build.kubernetes and live.build != wanted.build):
+        details.append(f"~ k0s: {live.build or 'missing'} -> {wanted.build}")
+    change = Change("its k0s differs from the file", Disruption.RESTART, tuple(details), node.is_voter, node.is_voter)
+    return Difference(
+        reconfigure=change if details else None,
+        kubernetes={stage_of(node.is_voter): wanted.build.kubernetes},
+        objections=objections,
+    )
