@@ -122,6 +122,8 @@ class Boot(BaseModel, frozen=True):
     The NFS export SERVER:/PATH is its folder nfs/SERVER/PATH. An export that has no folder does not exist.
     """
     kubeadm: Kubeadm | None = None
+    owners_key: str = ""
+    """The public key that opens a plain Linux host."""
 
 
 class Rack(Protocol):

@@ -18,7 +18,7 @@ from trivet.secrets import age
 INSIDE_VARIABLE = "TRIVET_LAB"
 TRIVET = (sys.executable, "-P", "-m", "trivet")
 
-_NOT_INHERITED = re.compile(r"(SOPS|HELM|RCLONE|AWS)_.*|(?i:(https?|all|no)_proxy)")
+_NOT_INHERITED = re.compile(r"(SOPS|HELM|RCLONE|AWS)_.*|SSH_AUTH_SOCK|(?i:(https?|all|no)_proxy)")
 
 
 def link(path: Path, target: Path) -> None:

@@ -1,6 +1,7 @@
 """Makes up the bare-metal machine that a node of the file describes."""
 
 import hashlib
+import json
 import re
 import uuid
 
@@ -15,7 +16,8 @@ _USUAL_SIZE = 256 * 10**9
 
 
 def waiting_machine(node: Node) -> Hardware:
-    assert node.talos
+    if node.talos is None:
+        return _linux_host(node)
     talos, seed = node.talos, hashlib.sha256(node.name.encode()).digest()
     system_disk = _system_disk(node.install_disk or InstallDisk.model_construct(path="/dev/sda"), seed)
     image = BootImage(version=str(talos.version), platform=talos.platform, schematic=stock().id, installed=False)
@@ -23,6 +25,19 @@ def waiting_machine(node: Node) -> Hardware:
         update = {"schematic": schematic_of(node).id, "extensions": talos.extensions, "installed": True}
         image = image.model_copy(update=update)
     fitted = {"nics": (_nic(node, seed),), "disks": (system_disk, _data_disk(system_disk, node.install_disk, seed))}
+    return plain_machine(node.name, node.host or node.name, image).model_copy(update=fitted)
+
+
+def _linux_host(node: Node) -> Hardware:
+    """Somebody installed it, and named it without a thought for the file."""
+    assert node.ssh
+    port = {"path": "/etc/ssh/sshd_config.d/port.conf", "content": f"Port {node.ssh.port}\n"}
+    settings = {"hostname": f"debian-{node.name}"[:63], "user": node.ssh.user, "write_files": [port]}
+    fitted = {
+        "nics": (_nic(node, hashlib.sha256(node.name.encode()).digest()),),
+        "cidata": {"user-data": f"#cloud-config\n{json.dumps(settings)}", "meta-data": ""},
+    }
+    image = BootImage(system="linux", platform="debian", version="12", installed=True)
     return plain_machine(node.name, node.host or node.name, image).model_copy(update=fitted)
 
 

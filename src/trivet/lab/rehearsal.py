@@ -1,5 +1,6 @@
 """The lab's copy of a cluster file: the same, but for credentials, trust anchors and where files are."""
 
+import hashlib
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -9,6 +10,7 @@ import yaml
 
 from trivet.lab.credentials import key_for, secret_refs
 from trivet.lab.folder import LabFolder
+from trivet.lab.linux.mirrors import ubuntu_image
 from trivet.spec import Cluster, SecretRef
 from trivet.spec.scalars import SpelledFloat, SpelledInt
 from trivet.spec.yamlio import read_documents
@@ -63,8 +65,7 @@ def lab_copy(
         "proxmox": trust_the_lab,
         "hosts.*.proxmox": trust_the_lab,
         "records.*.ca": lambda _: str(folder.outside_ca),
-        "ssh": lambda ssh: _without(ssh, "key"),
-        "nodes.*.ssh": lambda ssh: _without(ssh, "key"),
+        "nodes.*.ssh": lambda ssh: _without(ssh, "key", "address"),
         "maintenance.backup.to.directory": lambda path: str(folder.path / "directories" / Path(str(path)).name),
         "addons.*.chart": lambda chart: absolute(chart) if str(chart).startswith(".") else chart,
         "addons": lambda entries: {name: entry | addons.get(str(name), {}) for name, entry in entries.items()},
@@ -72,9 +73,15 @@ def lab_copy(
     }
     if cluster.kubernetes and str(cluster.kubernetes.version) != kubernetes_version:
         changes["kubernetes.version"] = lambda _: kubernetes_version
+    if (balancer := cluster.load_balancer) and balancer.image:
+        changes["loadBalancer.image.sha256"] = lambda _: hashlib.sha256(ubuntu_image(balancer.ubuntu)).hexdigest()
     data = replace_secrets(read_documents(cluster.path)[0]) | {"secrets": str(folder.secrets)}
     if cluster.existing:
         data["existing"] = (data["existing"] or {}) | {"kubeconfig": str(folder.inside_kubeconfig)}
+    if any(node.ssh and node.vm is None for node in cluster.nodes):
+        data["ssh"] = (data.get("ssh") or {}) | {"key": str(folder.ssh_key)}
+    else:
+        changes["ssh"] = lambda ssh: _without(ssh, "key")
     for place, change in changes.items():
         data = _changed(data, place.split("."), change)
     return _HEADER + yaml.dump(data, Dumper=_AsTyped, sort_keys=False, allow_unicode=True, width=2**30)

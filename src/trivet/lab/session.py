@@ -26,8 +26,6 @@ _FORMING_SECONDS = 600
 
 def prepare(folder: LabFolder, cluster: Cluster) -> Record:
     """Starts the lab if it is not up, and gives it what the file now takes for granted."""
-    if cluster.k0s:
-        raise InputError(f"the lab cannot boot k0s, which {cluster.path.name} has")
     if cluster.path.resolve().is_relative_to(folder.path):
         raise InputError(f"{cluster.path} is the lab's own copy; name the original")
     system.require_system_programs(*(["dig"] if cluster.dns else []))

@@ -84,6 +84,8 @@ class Site(BaseModel, frozen=True):
     machine_names: dict[str, str]
     """The name that each node's machine has."""
     existing: ExistingCluster | None = None
+    ssh_ports: dict[str, int] = {}
+    """Of the plain Linux hosts among `metal`, by name."""
 
 
 class Chart(BaseModel, frozen=True):
@@ -116,6 +118,8 @@ class Services(BaseModel, frozen=True):
     """NFS servers, each with a path."""
     pushgateway: str | None
     block_lists: tuple[str, ...]
+    cloud_images: dict[str, str]
+    """By URL, the Ubuntu release that plays the file's own image."""
 
 
 class ProxmoxToken(BaseModel, frozen=True):

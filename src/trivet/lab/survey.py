@@ -37,6 +37,7 @@ def _site(cluster: Cluster, taken: set[Address]) -> Site:
         metal=tuple(waiting_machine(node) for node in cluster.nodes if node.vm is None),
         proxmox=proxmox,
         machine_names={node.name: node.name for node in cluster.nodes},
+        ssh_ports={node.name: node.ssh.port for node in cluster.nodes if node.vm is None and node.ssh},
     )
 
 
@@ -57,7 +58,7 @@ def _api(cluster: Cluster) -> Api:
     assert cluster.kubernetes
     api, url = cluster.kubernetes.api, urlsplit(cluster.endpoint)
     server = url.hostname or ""
-    behind = () if api.vip else cluster.with_role(Role.CONTROL_PLANE)
+    behind = () if api.vip else cluster.with_role(Role.LOAD_BALANCER) or cluster.with_role(Role.CONTROL_PLANE)
     return Api(
         server=server,
         port=url.port or 443,

@@ -17,7 +17,7 @@ _OCI_CHARTS = (
 
 
 def survey_services(cluster: Cluster, credentials: Credentials) -> Services:
-    destinations = _destinations(cluster)
+    destinations, balancer = _destinations(cluster), cluster.load_balancer
     return Services(
         charts=tuple(_charts(cluster)),
         manifests=tuple(each.url for addon in (cluster.addons or {}).values() for each in addon.manifests if each.url),
@@ -34,6 +34,7 @@ def survey_services(cluster: Cluster, credentials: Credentials) -> Services:
         exports=tuple((each.nfs.server, each.nfs.path) for each in destinations if each.nfs),
         pushgateway=cluster.monitoring.pushgateway if cluster.monitoring else None,
         block_lists=cluster.dns.block_lists if cluster.dns else (),
+        cloud_images={balancer.image.url: balancer.ubuntu} if balancer and balancer.image else {},
     )
 
 

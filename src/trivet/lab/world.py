@@ -4,16 +4,23 @@ import asyncio
 import time
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
 from trivet.errors import InputError, TrivetError
+from trivet.files import write_whole
 from trivet.lab.authority import Authority
 from trivet.lab.existing import Builder
 from trivet.lab.factory import Factory
 from trivet.lab.folder import LabFolder
 from trivet.lab.hardware import Boot, Hardware
 from trivet.lab.hypervisors import Hypervisors
+from trivet.lab.k0s.releases import Releases
 from trivet.lab.kubernetes.balancer import relay
 from trivet.lab.kubernetes.peering import serve_peers
+from trivet.lab.linux import mirrors
 from trivet.lab.providers import Providers
 from trivet.lab.providers.outside import PUBLIC_ADDRESS
 from trivet.lab.proxmox import Datacenter
@@ -48,6 +55,7 @@ class World:
         self._outside = Outside(self._web, folder)
         self._providers = self.router.providers = Providers(self._web, stack, folder.providers)
         self._builder: Builder | None = None
+        self._ssh_key = Ed25519PrivateKey.generate()
 
     async def start(self) -> None:
         self._folder.shared.mkdir(exist_ok=True)
@@ -55,7 +63,11 @@ class World:
         self._folder.outside_ca.write_text(self._authority.pem)
         await self._switch.start()
         await self._stack.enter_async_context(serve_peers())
-        await self._web.mount(_FACTORY, self._factory.handle)
+        private = self._ssh_key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
+        write_whole(self._folder.ssh_key, private.decode())
+        images = {_FACTORY: self._factory.handle, **mirrors.handlers(), **Releases(self._folder.kubernetes).handlers}
+        for url, handler in images.items():
+            await self._web.mount(url, handler)
 
     async def build(self, blueprint: Blueprint) -> Built:
         """Adds whatever of `blueprint` is not there yet."""
@@ -97,12 +109,20 @@ class World:
     async def _stand_up(self, key: str, wanted: ProxmoxCluster) -> None:
         if key not in self._proxmox:
             log_file = self._folder.proxmox / (f"host-{key}.jsonl" if key else "cluster.jsonl")
-            datacenter = Datacenter(self._rack, fetch=self._factory.fetch, log_file=log_file)
+            datacenter = Datacenter(self._rack, fetch=self._download, log_file=log_file)
             for token in self._blueprint.tokens:
                 datacenter.add_token(token.id, token.secret, None if token.rights is None else {"/": token.rights})
             await self._stack.enter_async_context(datacenter)
             self._proxmox[key] = Hypervisors(datacenter, self.router, self._switch)
         await self._proxmox[key].configure(wanted)
+
+    async def _download(self, url: str) -> bytes:
+        """What a Proxmox host gets."""
+        if release := self._blueprint.services.cloud_images.get(url):
+            return mirrors.ubuntu_image(release)
+        if url.startswith(mirrors.UBUNTU) and (file := mirrors.ubuntu_file(urlsplit(url).path)):
+            return file
+        return await self._factory.fetch(url)
 
     def machines(self) -> list[dict[str, object]]:
         nodes = {machine: node for node, machine in self._blueprint.site.machine_names.items()}
@@ -147,12 +167,13 @@ class World:
     async def _commission(self, hardware: Hardware) -> None:
         """Powers bare metal on, and waits until it is what the file expects: a machine that waits to be installed."""
         await self._rack.power_on(hardware)
-        if hardware.image.system not in _NODE_PORTS:
+        port = self._blueprint.site.ssh_ports.get(hardware.name) or _NODE_PORTS.get(hardware.image.system)
+        if port is None:
             return
         address = self.router.lease(hardware)[hardware.nics[0].mac].addresses[0].partition("/")[0]
         deadline = time.monotonic() + _BOOT_SECONDS
         while self._rack.is_running(hardware.id) and time.monotonic() < deadline:
-            if await accepts(address, _NODE_PORTS[hardware.image.system]):
+            if await accepts(address, port):
                 return
             await asyncio.sleep(0.1)
         console = self._folder.machines / hardware.id / "console.log"
@@ -180,4 +201,5 @@ class World:
             trusted_ca=self._authority.pem,
             shared=self._folder.shared,
             kubeadm=self._builder.for_machines() if self._builder else None,
+            owners_key=self._ssh_key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode(),
         )

@@ -48,11 +48,6 @@ def test_no_user_namespaces():
     assert not list(labs_folder().glob("*"))
 
 
-def test_a_distribution_that_the_lab_cannot_boot():
-    with pytest.raises(InputError, match="cannot boot k0s"):
-        commands.up(path_of("k0s"), empty=True)
-
-
 def test_no_lab_is_up():
     with pytest.raises(InputError, match="start one with `trivet lab up`"):
         commands.disturb(None, "kill", "cp-1")
