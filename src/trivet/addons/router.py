@@ -146,10 +146,13 @@ def _frr(router: _Router) -> list[str]:
     lines += [" no bgp default ipv4-unicast", " bgp bestpath as-path multipath-relax"]
     names = {each: f"k8s_{each.name}" if each.is_range else str(each.neighbor) for each in router.sessions}
     for session, name in names.items():
-        settings = [*["peer-group"] * session.is_range, f"remote-as {session.nodes_asn}", "passive"]
-        settings += [f"local-as {session.own_asn}"] if session.own_asn != main else []
+        # FRR 8.4 refuses a local-as that equals the remote-as, which iBGP with several ASNs comes to.
+        remote = "external" if session.nodes_asn == session.own_asn != main else session.nodes_asn
+        settings = [*["peer-group"] * session.is_range, f"remote-as {remote}", "passive"]
+        settings += [f"local-as {session.own_asn} no-prepend"] if session.own_asn != main else []
         settings += [f"password {router.password}"] if router.password else []
         lines += [f" neighbor {name} {each}" for each in (*settings, f"timers {KEEPALIVE_SECONDS} {HOLD_SECONDS}")]
+        lines += [f" no neighbor {name} enforce-first-as"] if remote == "external" else []
         lines += [f" bgp listen range {session.neighbor} peer-group {name}"] if session.is_range else []
     for family in router.families:
         lines.append(f" address-family ipv{family} unicast")
