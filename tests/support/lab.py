@@ -104,6 +104,10 @@ class Lab:
     def heal(self, name: str) -> None:
         self.command("heal", name)
 
+    def set_conditions(self, **conditions) -> None:
+        """See `trivet.lab.conditions`. Those not given go back to their defaults."""
+        control.order(self.folder, "conditions", conditions)
+
     def down(self) -> None:
         while self._started:
             with self._started.pop() as process:

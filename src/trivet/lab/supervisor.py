@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from trivet.errors import TrivetError
+from trivet.lab.conditions import Conditions
 from trivet.lab.control import take_orders
 from trivet.lab.folder import LabFolder
 from trivet.lab.site import Blueprint
@@ -54,6 +55,7 @@ async def supervise(folder: LabFolder, door: socket.socket) -> None:
                 "seed": supervisor.seed,
                 "build": supervisor.build,
                 "machines": supervisor.machines,
+                "conditions": lambda given: supervisor.world.set_conditions(Conditions.model_validate(given)),
                 "kill": lambda name: supervisor.world.kill(name),
                 "cut": lambda name: supervisor.world.cut(name),
                 "heal": lambda name: supervisor.world.heal(name),

@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from trivet.errors import InputError, TrivetError
 from trivet.files import write_whole
 from trivet.lab.authority import Authority
+from trivet.lab.conditions import Conditions, Dice
 from trivet.lab.existing import Builder
 from trivet.lab.factory import Factory
 from trivet.lab.folder import LabFolder
@@ -92,6 +93,13 @@ class World:
             kubeconfig=self._builder.kubeconfig() if self._builder and site.existing else None,
             notes=notes,
         )
+
+    async def set_conditions(self, conditions: Conditions) -> None:
+        conditions.write(self._folder.shared)
+        dice = Dice(self._folder.shared, "proxmox")
+        for each in self._proxmox.values():
+            each.datacenter.timing.task = conditions.task_seconds
+            each.datacenter.fault = lambda exchange: dice.roll(writes=exchange.method != "GET")
 
     async def relay_to_api(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """Byte for byte, so that TLS is end to end."""

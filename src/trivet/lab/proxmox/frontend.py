@@ -5,10 +5,10 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from enum import Enum, auto
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote
 
+from trivet.lab.conditions import Fault
 from trivet.lab.http import DropConnectionError, Request, Response
 from trivet.lab.proxmox import api_cluster, api_config, api_power, api_storage, api_tasks
 from trivet.lab.proxmox.access import Token
@@ -34,14 +34,6 @@ class Exchange:
     """None where no reply was sent."""
     reason: str = ""
     data: object = None
-
-
-class Fault(Enum):
-    DROP = auto()
-    ERROR = auto()
-    HANG = auto()
-    ACT_THEN_DROP = auto()
-    ACT_THEN_TIME_OUT = auto()
 
 
 class Frontend(Cluster):

@@ -6,7 +6,7 @@ import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 from weakref import WeakSet
 
 from cryptography import x509
@@ -17,6 +17,7 @@ from grpclib.exceptions import GRPCError, StreamTerminatedError
 from grpclib.protocol import H2Protocol
 from grpclib.server import Server, Stream
 
+from trivet.lab.conditions import Dice, Fault
 from trivet.lab.kubernetes.pki import CLIENT, KeyPair, client_context, self_signed, server_context
 from trivet.lab.kubernetes.tasks import Signal, Tasks, forever
 from trivet.lab.talos import api_access, storage, trust
@@ -38,6 +39,7 @@ class Apid:
         self._call_ended = Signal()
         self._connections: WeakSet[H2Protocol] = WeakSet()
         self._server = Server([self])
+        self._dice = Dice(machine.boot.shared, machine.boot.hardware.name)
 
     def __mapping__(self) -> dict[str, Handler]:
         return {
@@ -106,12 +108,25 @@ class Apid:
         self._calls += 1
         try:
             call = Call([request async for request in stream], self._roles(stream), self._in_maintenance)
+            method = self._methods.get(rpc.name)
+            if fault := self._dice.roll(writes=bool(method and method.writes)):
+                await self._misbehave(fault, stream, self._route(rpc, call, stream.metadata or {}))
             async for reply in self._route(rpc, call, stream.metadata or {}):
                 await stream.send_message(reply)
             await stream.send_trailing_metadata()
         finally:
             self._calls -= 1
             self._call_ended.fire()
+
+    async def _misbehave(self, fault: Fault, stream: Stream[Any, Any], replies: AsyncIterator[Any]) -> NoReturn:
+        if fault in (Fault.ACT_THEN_DROP, Fault.ACT_THEN_TIME_OUT):
+            await anext(replies, None)
+        storage.record("faults", fault=fault.name)
+        if fault in (Fault.HANG, Fault.ACT_THEN_TIME_OUT):
+            await forever()
+        if fault is not Fault.ERROR:
+            stream.peer._transport.abort()
+        raise GRPCError(Status.UNAVAILABLE, "connection error: desc = transport is closing")
 
     def _roles(self, stream: Stream[Any, Any]) -> frozenset[str]:
         if self._in_maintenance:

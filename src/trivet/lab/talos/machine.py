@@ -5,6 +5,7 @@ import logging
 from contextlib import suppress
 from pathlib import Path
 
+from trivet.lab.conditions import Conditions
 from trivet.lab.hardware import Boot, BootImage
 from trivet.lab.kubernetes import control_plane, host
 from trivet.lab.kubernetes.api import Api, ApiError
@@ -12,6 +13,7 @@ from trivet.lab.kubernetes.balancer import run_balancer
 from trivet.lab.kubernetes.cluster_dns import run_cluster_dns
 from trivet.lab.kubernetes.control_plane import ApiServer, ControlPlane
 from trivet.lab.kubernetes.controllers import run_controllers
+from trivet.lab.kubernetes.hollow import run_hollow_node
 from trivet.lab.kubernetes.kubelet import Login, run_kubelet
 from trivet.lab.kubernetes.mirror import is_ready
 from trivet.lab.kubernetes.networking import ClusterView, run_networking
@@ -135,6 +137,9 @@ class Machine:
         login.forget_others()
         if port := components.kube_prism_port(config):
             await keep("KubePrism", run_balancer, port, self._api_servers)
+        if not config.is_control_plane and Conditions.read(self.boot.shared).hollow_workers:
+            await keep("kubelet", run_hollow_node, kubelet)
+            return
         await keep("containerd", run_containerd, self.boot)
         if kubelet.addresses:
             await keep("kubelet", run_kubelet, kubelet)

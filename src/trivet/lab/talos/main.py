@@ -7,6 +7,7 @@ import signal
 import uuid
 from pathlib import Path
 
+from trivet.lab.conditions import Conditions
 from trivet.lab.hardware import BOOT_FILE, REBOOT_STATUS, Boot
 from trivet.lab.kubernetes import host, runtime
 from trivet.lab.kubernetes.tasks import forever
@@ -32,6 +33,7 @@ def main() -> None:
 
 
 async def _run(boot: Boot) -> int:
+    await asyncio.sleep(Conditions.read(boot.shared).boot_seconds)
     storage = Storage(boot.hardware)
     storage.finish_wiping()
     if storage.image is None:
