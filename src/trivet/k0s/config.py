@@ -42,7 +42,7 @@ def cluster_config(cluster: Cluster, node: Node, secrets: Secrets) -> Document:
     theirs = secrets.fill(node.k0s.config)
     if at(theirs, "storage.type", "etcd") != "etcd" or at(theirs, "storage.etcd.externalCluster"):
         raise InputError("k0s.config.storage: trivet manages only the etcd that k0s runs on its controllers")
-    ours: Document = {"api": _api(cluster, node, theirs), "storage": _storage(node), **_network(cluster, theirs)}
+    ours: Document = {"api": _api(cluster, node, theirs), "storage": _storage(cluster, node), **_network(cluster, theirs)}
     spec = merged(ours, theirs)
     spec["api"]["sans"] = list(dict.fromkeys([*ours["api"]["sans"], *(spec["api"]["sans"] or ())]))
     profiles = spec["workerProfiles"] = list(spec.get("workerProfiles") or ())
@@ -74,10 +74,13 @@ def _api(cluster: Cluster, node: Node, theirs: Document) -> Document:
     return api | ({"extraArgs": api_server_arguments(kubernetes.oidc)} if kubernetes.oidc else {})
 
 
-def _storage(node: Node) -> Document:
+def _storage(cluster: Cluster, node: Node) -> Document:
     arguments = {"name": node.name}
     if node.role is Role.WITNESS:
         arguments["election-timeout"] = _WITNESS_ELECTION_TIMEOUT
+    if (jobs := cluster.maintenance) and (jobs.backup or jobs.defrag):
+        # The jobs run on workers. etcd still demands a client certificate.
+        arguments["listen-client-urls"] = "https://0.0.0.0:2379"
     return {"type": "etcd", "etcd": {"peerAddress": str(node.address), "extraArgs": arguments}}
 
 

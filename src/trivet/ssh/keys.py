@@ -36,13 +36,9 @@ class KnownHosts:
 
     path: Path
 
-    @staticmethod
-    def name_of(address: str, port: int) -> str:
-        return address if port == 22 else f"[{address}]:{port}"
-
-    def keys(self, name: str | None = None) -> list[str]:
+    def keys(self, name: str) -> list[str]:
         entries = (line.split() for line in self._lines() if not line.lstrip().startswith(("#", "@")))
-        return [" ".join(each[1:3]) for each in entries if len(each) > 2 and name in (None, *each[0].split(","))]
+        return [" ".join(each[1:3]) for each in entries if len(each) > 2 and name in each[0].split(",")]
 
     def pin(self, name: str, key: str) -> None:
         with self._locked():

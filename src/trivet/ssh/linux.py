@@ -12,8 +12,9 @@ from trivet.engine.plan import Disruption
 from trivet.errors import InputError, UnreachableError
 from trivet.secrets.lookup import Secrets
 from trivet.spec import Cluster, Node, Role
+from trivet.ssh.login import StrangerError
 from trivet.ssh.script import put_file
-from trivet.ssh.shells import ScriptError, Shells, StrangerError
+from trivet.ssh.shells import ScriptError, Shells
 
 MARK_FILE = "/etc/trivet/node.json"
 _FORMAT = 1

@@ -46,6 +46,7 @@ _OF_THE_DISTRIBUTION = {
 }
 _RESTORECON = 'for path; do case $path in -*) ;; *) ls -d "$path" >/dev/null || exit 255 ;; esac; done'
 _BIND_WITH_CHILDREN = 0x1000 | 0x4000
+_PRIVATE_WITH_CHILDREN = 0x40000 | 0x4000
 
 
 def assemble(boot: Boot) -> None:
@@ -54,6 +55,7 @@ def assemble(boot: Boot) -> None:
     alternatives = {name: next(filter(None, map(shutil.which, each)), None) for name, each in _ALTERNATIVES.items()}
     HOST_USR.mkdir()
     _bind("/usr", HOST_USR)
+    _mount("none", HOST_USR, _PRIVATE_WITH_CHILDREN)  # or what covers /usr would cover this too
     needed = _needed(boot)
     for folder in _PERSISTENT:
         _cover(Path("/", folder), DISK / folder, needed)
@@ -108,10 +110,12 @@ def _choose_programs(boot: Boot, alternatives: dict[str, str | None]) -> None:
     for name in ("bin", "sbin"):
         links = Path(f"/run/lab/usr-{name}")
         links.mkdir()
-        for program in (HOST_USR / name).iterdir():
-            if not program.name.startswith(hidden) and program.exists():
-                (links / program.name).symlink_to(program)
-        _bind(links, Path("/usr", name))
+        for program in Path("/usr", name).iterdir():
+            # Resolved now: a link from one of these folders into the other would later lead in a circle.
+            if not program.name.startswith(hidden) and (real := program.resolve()).is_relative_to("/usr"):
+                (links / program.name).symlink_to(HOST_USR / real.relative_to("/usr"))
+    for name in ("bin", "sbin"):
+        _bind(Path(f"/run/lab/usr-{name}"), Path("/usr", name))
     for name, program_path in alternatives.items():
         if program_path and not Path("/usr/bin", name).exists():
             Path("/usr/bin", name).symlink_to(program_path)
@@ -134,6 +138,9 @@ def _choose_programs(boot: Boot, alternatives: dict[str, str | None]) -> None:
 
 
 def _bind(source: Path | str, target: Path) -> None:
-    flags = ctypes.c_ulong(_BIND_WITH_CHILDREN)
-    if ctypes.CDLL(None, use_errno=True).mount(os.fsencode(source), bytes(target), None, flags, None):
+    _mount(source, target, _BIND_WITH_CHILDREN)
+
+
+def _mount(source: Path | str, target: Path, flags: int) -> None:
+    if ctypes.CDLL(None, use_errno=True).mount(os.fsencode(source), bytes(target), None, ctypes.c_ulong(flags), None):
         raise OSError(ctypes.get_errno(), f"cannot mount {source} on {target}")
