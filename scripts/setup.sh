@@ -2,14 +2,28 @@
 # Shared by the scripts here: installs what the lab needs and is missing, and puts .venv on PATH.
 # Only Debian's packages need root; everything else goes to .venv and to the user's cache.
 
+LAB_PACKAGES="busybox-static ca-certificates containerd containernetworking-plugins curl iproute2 mount netbase nftables
+    python3 python3-venv runc util-linux"
+
+# Tests run these programs in namespaces or on loopback. As services of the host they would listen on its network.
+services_of() {
+    case $1 in
+    bind9) echo named.service ;;
+    bird2) echo bird.service ;;
+    openssh-server) echo ssh.service ssh.socket ;;
+    frr | gobgpd | haproxy | keepalived | prometheus*) echo "$1.service" ;;
+    esac
+}
+
 install_debian_packages() {
     missing=
-    for package in busybox-static ca-certificates containerd containernetworking-plugins iproute2 mount netbase \
-        nftables python3 python3-venv runc util-linux; do
+    services=
+    for package; do
         dpkg-query --show --showformat '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed && continue
         # Docker's own packages bring these two, and apt would remove Docker to make room for Debian's.
         case $package in containerd | runc) [ -x "/usr/bin/$package" ] && continue ;; esac
         missing="$missing $package"
+        for service in $(services_of "$package"); do services="$services $service"; done
     done
     [ -n "$missing" ] || return 0
     as_root=
@@ -20,6 +34,11 @@ install_debian_packages() {
     fi
     echo "Installing Debian packages${as_root:+ with sudo}:$missing" >&2
     case $missing in *busybox-static*) [ ! -x /usr/bin/busybox ] || echo "busybox-static takes the place of busybox." >&2 ;; esac
+    if [ -n "$services" ] && command -v systemctl >/dev/null; then
+        echo "Masking their services, so that none starts (undo with systemctl unmask):$services" >&2
+        # shellcheck disable=SC2086
+        $as_root systemctl --quiet mask $services
+    fi
     $as_root apt-get update --quiet=2 || echo "Some package lists did not update; trying those that did." >&2
     # shellcheck disable=SC2086
     $as_root env DEBIAN_FRONTEND=noninteractive apt-get install --quiet=2 --yes --no-install-recommends $missing >&2
@@ -45,12 +64,16 @@ install_python_packages() {
     PATH=$PWD/.venv/bin:$PATH
 }
 
+# $1 is for pip, and the rest are more of Debian's packages.
 set_up() {
+    for_pip=$1
+    shift
     if [ "$(uname)" != Linux ]; then
         echo "The lab needs Linux: run this in a Linux virtual machine." >&2
         exit 1
     fi
     # Elsewhere, the lab itself names the programs that it misses.
-    if command -v apt-get >/dev/null; then install_debian_packages; fi
-    install_python_packages "$1"
+    # shellcheck disable=SC2086
+    if command -v apt-get >/dev/null; then install_debian_packages $LAB_PACKAGES "$@"; fi
+    install_python_packages "$for_pip"
 }

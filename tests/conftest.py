@@ -14,6 +14,16 @@ STORED = ROOT / "tests/secrets/format-1"
 PLACES = ("SOPS_AGE_KEY_FILE", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "KUBECONFIG", "TALOSCONFIG")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a lab stay on one worker, in order. Labs start first, so that no worker ends with a long one."""
+    for item in items:
+        shares_with_folder = item.path.parent.parent == ROOT / "tests/scenarios"
+        home = item.path.parent if shares_with_folder else item.path
+        item.add_marker(pytest.mark.xdist_group(home.as_posix().removeprefix(f"{ROOT}/")))
+    items.sort(key=lambda item: ROOT / "tests/scenarios" not in item.path.parents)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_home(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
