@@ -105,6 +105,10 @@ def _rclone(boot: Boot) -> Files:
     return {"usr/local/bin/rclone": boot.programs.rclone}
 
 
+def _etcdctl(boot: Boot) -> Files:
+    return {"usr/local/bin/etcdctl": boot.programs.etcdctl} | _libraries([boot.programs.etcdctl])
+
+
 def _technitium(_: Boot) -> Files:
     packages, lab = f"usr/local/lib/{_PYTHON}/site-packages", Path(__file__).parents[1]
     files: Files = {f"{packages}/trivet/{path}": b"" for path in ("__init__.py", "lab/__init__.py")}
@@ -127,10 +131,11 @@ def _dig(_: Boot) -> Files:
 _SYSTEM = (_busybox, _basics, _trust)
 _RCLONE = Image((*_SYSTEM, _rclone), {"Entrypoint": ["rclone"]})
 # As the first process of a namespace, a bare `sleep` would ignore SIGTERM.
-_WAIT = "trap exit TERM INT; /bin/busybox sleep 2147483647 & wait"
+_WAIT = {"Entrypoint": ["/bin/busybox", "sh", "-c", "trap exit TERM INT; /bin/busybox sleep 2147483647 & wait"]}
 
 IMAGES = {
-    PAUSE: Image((_busybox,), {"Entrypoint": ["/bin/busybox", "sh", "-c", _WAIT]}),
+    PAUSE: Image((_busybox,), _WAIT),
+    "registry.k8s.io/etcd": Image((_busybox, _etcdctl), _WAIT),
     "docker.io/library/busybox": Image((_busybox, _applets), {"Cmd": ["sh"]}),
     "docker.io/library/python": Image((*_SYSTEM, _python), {"Cmd": ["python3"]}),
     "ghcr.io/siderolabs/talosctl": Image((_trust, _talosctl), {"Entrypoint": ["/talosctl"]}),
