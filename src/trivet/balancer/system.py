@@ -30,6 +30,21 @@ if ! command -v haproxy >/dev/null || ! command -v keepalived >/dev/null; then
         dnf -q -y install haproxy keepalived >/dev/null
     fi
 fi"""
+# A reload that fails, as when a port is taken, says nothing. Only a new worker process shows that it worked.
+_RELOAD = f"""\
+workers() {{ grep -ls "^PPid:[[:space:]]*$master\\$" /proc/[0-9]*/status || true; }}
+if systemctl is-active --quiet haproxy; then
+    master=$(systemctl show -p MainPID --value haproxy) before=$(workers) tries=0
+    systemctl reload haproxy
+    until workers | grep -qvxF -e "$before"; do
+        if [ $((tries += 1)) -gt 100 ]; then
+            mv -f {HAPROXY}.before {HAPROXY}
+            echo 'HAProxy did not take its new config, and keeps the old one. Is one of its ports taken?' >&2
+            exit 1
+        fi
+        sleep 0.1
+    done
+fi"""
 _INSTALL_SECONDS = 900
 
 
@@ -96,7 +111,7 @@ class HaproxyMachines(Linux):
             raise RefusedError(objections[0])
         activity.note("installing HAProxy and keepalived")
         facts = facts_of(machine)
-        await self.shells.run(
+        await self.shells.change(
             machine.address,
             self._marking(node),  # first, since the package starts HAProxy
             _PACKAGES,
@@ -109,7 +124,7 @@ class HaproxyMachines(Linux):
     async def reconfigure(self, node: Node, machine: Machine, change: Change) -> None:
         assert machine.address
         facts = facts_of(machine)
-        await self.shells.run(machine.address, *self._writing(node, facts, self._stale(node, facts)), timeout=120)
+        await self.shells.change(machine.address, *self._writing(node, facts, self._stale(node, facts)))
         if change.disruption is Disruption.REBOOT:
             await self.reboot(machine.address)
 
@@ -130,26 +145,25 @@ class HaproxyMachines(Linux):
         ]
         if wanted["keepalived"]:
             lines += [put_file(f"{KEEPALIVED}.next", wanted["keepalived"]), f"keepalived -t -f {KEEPALIVED}.next >&2"]
-        lines.append(f"mv -f {HAPROXY}.next {HAPROXY}")
+        lines += [f"[ ! -e {HAPROXY} ] || cp -p {HAPROXY} {HAPROXY}.before", f"mv -f {HAPROXY}.next {HAPROXY}"]
         if "unit" in stale:  # a reload would keep the old environment
             lines += [put_file(DROP_IN, wanted["unit"], 0o644), "systemctl daemon-reload", "systemctl restart haproxy"]
         elif "haproxy" in stale or "ca" in stale:
-            lines.append("systemctl reload-or-restart haproxy")
-        lines.append("systemctl enable --now haproxy")
+            lines.append(_RELOAD)
+        lines += [f"rm -f {HAPROXY}.before", "systemctl enable --now haproxy"]
         if not wanted["keepalived"]:
             return [*lines, "systemctl disable --now keepalived", f"rm -f {KEEPALIVED}"]
         reload = ["systemctl reload-or-restart keepalived"] if "keepalived" in stale else []
         return [*lines, f"mv -f {KEEPALIVED}.next {KEEPALIVED}", *reload, "systemctl enable --now keepalived"]
 
     async def reset(self, address: str) -> None:
-        await self.shells.run(
+        await self.shells.change(
             address,
             "systemctl disable --now keepalived haproxy",
             f"rm -rf {HAPROXY} {KEEPALIVED} {DROP_IN} {PKI}",
             *(f"[ ! -e {each}.orig ] || mv {each}.orig {each}" for each in (HAPROXY, KEEPALIVED)),
             "systemctl daemon-reload",
             f"rm -f {MARK_FILE}",
-            timeout=120,
         )
 
 

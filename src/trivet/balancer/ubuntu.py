@@ -48,7 +48,8 @@ def first_boot(cluster: Cluster, node: Node, secrets: Secrets, mac: str) -> dict
         "users": [user],
         "disable_root": node.ssh.user != "root",
         # Once the disc is gone, cloud-init must not take this for a new machine and make new host keys.
-        "write_files": [{"path": "/etc/cloud/cloud-init.disabled", "content": ""}],
+        # Deferred to its last stage, since the file also stops the stages that have not begun.
+        "write_files": [{"path": "/etc/cloud/cloud-init.disabled", "content": "", "defer": True}],
     }
     if cluster.network and cluster.network.time_servers:
         config["ntp"] = {"enabled": True, "servers": [str(each) for each in cluster.network.time_servers]}

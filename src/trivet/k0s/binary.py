@@ -50,10 +50,13 @@ class Releases:
         if name not in self._checksums:
             fix = f"is there a k0s {build}? Check kubernetes.version and k0s.build"
             self._checksums[name] = await web.listed_sha256(f"{folder}/sha256sums.txt", name, fix)
-        is_whole = f"echo '{self._checksums[name]}  {NEXT}' | sha256sum -c --status 2>/dev/null"
+        is_whole, is_in_use = (
+            f"echo '{self._checksums[name]}  {path}' | sha256sum -c --status 2>/dev/null" for path in (NEXT, K0S)
+        )
         download = command("curl", "-fsSL", "--retry", 3, "--speed-limit", 1000, "-o", NEXT, f"{folder}/{name}")
         return [
             "mkdir -p /usr/local/bin",
+            f"if {is_in_use}; then cp {K0S} {NEXT}; fi",
             f"{is_whole} || {download}",
             f"{is_whole} || {{ rm -f {NEXT}; echo 'the download of {name} has the wrong checksum' >&2; exit 1; }}",
             f"chmod 755 {NEXT}",

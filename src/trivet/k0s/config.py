@@ -1,5 +1,6 @@
 """A node's ClusterConfig, and its flags for `k0s install`. Pure."""
 
+import re
 import shlex
 from collections.abc import Mapping
 from typing import Any
@@ -9,6 +10,7 @@ from trivet.errors import InputError
 from trivet.identity import api_names, ipv6_node_mask
 from trivet.oidc import api_server_arguments
 from trivet.secrets.lookup import Secrets
+from trivet.secrets.scrub import scrub
 from trivet.spec import Cluster, Node, Role
 
 Document = dict[str, Any]
@@ -21,6 +23,8 @@ _NOT_YOURS = {
     "--single": "such a controller can never be joined; write `workloads: true`",
     "--enable-dynamic-config": "the file would no longer decide the config",
 }
+# k0s copies flags into its unit as they are, and systemd would read these.
+_NOT_TEXT_TO_SYSTEMD = re.compile(r"""[\x00-\x1f"'\\$]|%[%A-Za-z0-9]""")
 _WITNESS_ELECTION_TIMEOUT = "2500"
 
 
@@ -42,7 +46,11 @@ def cluster_config(cluster: Cluster, node: Node, secrets: Secrets) -> Document:
     theirs = secrets.fill(node.k0s.config)
     if at(theirs, "storage.type", "etcd") != "etcd" or at(theirs, "storage.etcd.externalCluster"):
         raise InputError("k0s.config.storage: trivet manages only the etcd that k0s runs on its controllers")
-    ours: Document = {"api": _api(cluster, node, theirs), "storage": _storage(cluster, node), **_network(cluster, theirs)}
+    ours: Document = {
+        "api": _api(cluster, node, theirs),
+        "storage": _storage(cluster, node),
+        **_network(cluster, theirs),
+    }
     spec = merged(ours, theirs)
     spec["api"]["sans"] = list(dict.fromkeys([*ours["api"]["sans"], *(spec["api"]["sans"] or ())]))
     profiles = spec["workerProfiles"] = list(spec.get("workerProfiles") or ())
@@ -57,6 +65,12 @@ def cluster_config(cluster: Cluster, node: Node, secrets: Secrets) -> Document:
         "metadata": {"name": "k0s"},
         "spec": spec,
     }
+
+
+def worker_config(cluster: Cluster, secrets: Secrets) -> Document:
+    """The part of the controllers' config that a worker fetches only when it starts."""
+    profiles = cluster_config(cluster, cluster.voters[0], secrets)["spec"]["workerProfiles"]
+    return {"spec": {"workerProfiles": profiles}}
 
 
 def _api(cluster: Cluster, node: Node, theirs: Document) -> Document:
@@ -90,6 +104,8 @@ def _network(cluster: Cluster, theirs: Document) -> Document:
     pods, services = (
         sorted(each, key=lambda s: s.version) for each in (kubernetes.pod_subnet, kubernetes.service_subnet)
     )
+    if pods[0].version == 6:
+        raise InputError("kubernetes.podSubnet: k0s has IPv6 alone only as an alpha feature; add an IPv4 range")
     network: Document = {"podCIDR": str(pods[0]), "serviceCIDR": str(services[0])}
     if kubernetes.cni == "none":
         network["provider"] = "custom"
@@ -110,6 +126,11 @@ def install_flags(cluster: Cluster, node: Node, secrets: Secrets) -> list[str]:
         words = [secrets.fill(word) for each in node.k0s.install_flags for word in shlex.split(each)]
     except ValueError as error:
         raise InputError(f"{node.name}: k0s.installFlags cannot be read: {error}") from None
+    if found := next(filter(None, map(_NOT_TEXT_TO_SYSTEMD.search, words)), None):
+        flag = scrub(found.string).partition("=")[0]
+        raise InputError(
+            f"{node.name}: k0s.installFlags: {flag} has a quote, `\\`, `$` or `%`, which systemd would change"
+        )
     kubelet = {"--hostname-override": node.name, "--node-ip": ",".join(map(str, node.addresses))}
     flags = ["--enable-worker", "--no-taints"] if node.is_voter and node.workloads else []
     if node.has_kubelet and node.vm and cluster.proxmox and cluster.proxmox.cloud_controller:

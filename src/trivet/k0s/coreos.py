@@ -1,20 +1,19 @@
 """Fedora CoreOS's disk image. Proxmox cannot unpack xz, so it is fetched, checked and unpacked here."""
 
 import asyncio
+import fcntl
 import hashlib
 import json
 import lzma
 import os
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 from trivet import web
 from trivet.distribution import LocalImage
-from trivet.engine.activity import Activity
+from trivet.engine.activity import Activity, NotYetError
 from trivet.errors import TrivetError
-from trivet.files import write_whole
 from trivet.programs.conda import cache_folder
 
 _HOST = "https://builds.coreos.fedoraproject.org"
@@ -47,6 +46,7 @@ class Release:
 
     def __post_init__(self) -> None:
         self._fetching = asyncio.Lock()
+        self._image: LocalImage | None = None
 
     @property
     def file_name(self) -> str:
@@ -61,35 +61,54 @@ class Release:
         return f"{_HOST}/prod/streams/{self.stream}/builds/{self.version}/x86_64"
 
     async def fetch(self, activity: Activity) -> LocalImage:
-        """From the cache, where an image has its name only once it is whole and has been checked."""
-        path = cache_folder() / "images" / self.file_name
-        sum_path = path.with_name(f"{path.name}.sha256")
+        """From the cache, if what is there has the published checksum."""
         async with self._fetching:
-            if not (path.exists() and sum_path.exists()):
-                write_whole(sum_path, await self._download(path, await self._checksums(), activity), mode=0o644)
-        return LocalImage(path, sum_path.read_text().strip())
+            if self._image is None:
+                published = await self._checksums()
+                image = LocalImage(cache_folder() / "images" / self.file_name, published[1])
+                try:
+                    if await asyncio.to_thread(_sha256_of, image.path) != image.sha256:
+                        await self._download(image.path, published, activity)
+                except OSError as error:
+                    raise TrivetError(f"cannot write {image.path}: {error.strerror}") from None
+                self._image = image
+        return self._image
 
-    async def _checksums(self) -> dict[str, Any]:
-        current = await _current(self.stream)
-        if current["release"] == self.version:
-            return dict(current["formats"]["qcow2.xz"]["disk"])
-        return await _json_at(f"{self._folder}/meta.json", "images", "proxmoxve")
-
-    async def _download(self, path: Path, checksums: dict[str, Any], activity: Activity) -> str:
+    async def _checksums(self) -> tuple[str, str]:
+        """Of the download, and of what it holds."""
+        disk = await _current(self.stream)
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=path.parent) as folder, Path(folder, "part").open("wb") as part:
-                packed, unpacked = await self._unpack_into(part, activity)
-                if (packed, unpacked) != (checksums["sha256"], checksums.get("uncompressed-sha256", unpacked)):
+            if disk["release"] == self.version:
+                disk = disk["formats"]["qcow2.xz"]["disk"]
+            else:
+                disk = await _json_at(f"{self._folder}/meta.json", "images", "proxmoxve")
+            return disk["sha256"], disk["uncompressed-sha256"]
+        except KeyError:
+            raise TrivetError(f"{_HOST} publishes no checksums for {self.file_name}") from None
+
+    async def _download(self, path: Path, published: tuple[str, str], activity: Activity) -> None:
+        """Always through the same part file, so that killed runs do not fill the disk."""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        part_path = path.with_name(f"{path.name}.part")
+        with part_path.open("ab") as part:
+            try:
+                fcntl.flock(part, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise NotYetError("another run is downloading it") from None
+            if not (part_path.exists() and os.path.samestat(part_path.stat(), os.fstat(part.fileno()))):
+                raise NotYetError("another run has just downloaded it")
+            try:
+                part.truncate(0)
+                if await self._unpack_into(part, activity) != published:
                     raise TrivetError(f"{self.url} does not have the checksum that is published for it; try again")
                 part.flush()
                 os.fsync(part.fileno())
-                Path(part.name).replace(path)
-        except lzma.LZMAError as error:
-            raise TrivetError(f"{self.url} is damaged ({error}); try again") from None
-        except OSError as error:
-            raise TrivetError(f"cannot write {path}: {error.strerror}") from None
-        return unpacked
+            except BaseException as error:
+                part_path.unlink()
+                if isinstance(error, lzma.LZMAError):
+                    raise TrivetError(f"{self.url} is damaged ({error}); try again") from None
+                raise
+            part_path.replace(path)
 
     async def _unpack_into(self, file: IO[bytes], activity: Activity) -> tuple[str, str]:
         """The SHA-256 of what came, and of what was written."""
@@ -111,3 +130,10 @@ class Release:
                     activity.note(f"downloading CoreOS {self.version}: {tenths * 10}% of {size / 2**20:.0f} MiB")
                     shown = tenths
         return packed.hexdigest(), unpacked.hexdigest()
+
+
+def _sha256_of(path: Path) -> str | None:
+    if not path.exists():
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

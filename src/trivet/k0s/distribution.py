@@ -22,7 +22,7 @@ from trivet.ssh.linux import Facts, Linux, facts_of
 from trivet.ssh.script import put_file
 
 _DOWNLOAD_SECONDS = 900
-_RESTART_SECONDS = 300
+_CHANGE_SECONDS = 600
 
 
 class K0s(Linux):
@@ -56,11 +56,13 @@ class K0s(Linux):
         return DiskImage(f"trivet-{release.file_name}", release.url, fetch=release.fetch, first_boot=first_boot)
 
     def wanted(self, node: Node) -> Setup:
-        cluster = self._cluster
+        cluster, secrets = self._cluster, self._secrets
         assert node.k0s and cluster.kubernetes
-        document = config.cluster_config(cluster, node, self._secrets) if node.is_voter else {}
-        flags = config.install_flags(cluster, node, self._secrets)
-        return Setup(Build(cluster.kubernetes.version, node.k0s.build), flags, document)
+        return Setup(
+            Build(cluster.kubernetes.version, node.k0s.build),
+            config.install_flags(cluster, node, secrets),
+            config.cluster_config(cluster, node, secrets) if node.is_voter else config.worker_config(cluster, secrets),
+        )
 
     async def prepare(self) -> None:
         for node in (node for node in self._cluster.nodes if node.k0s):
@@ -141,23 +143,22 @@ class K0s(Linux):
         build = self._builds[at_most] if at_most and at_most < setup.build.kubernetes else setup.build
         activity.note(f"installing k0s {build}")
         await self._stage(machine, build)
-        files = service.placing(node, setup, is_staged=True)
-        marking = self._marking(node, flags=setup.flags)
+        files = [*service.checking(node, setup, is_staged=True), *service.placing(node, is_staged=True)]
+        marking = self._marking(node, **setup.for_mark(node))
         if node.is_voter:  # it starts only to found etcd, or to join it
-            await self.shells.run(address, *files, *self.pki.placing(), marking)
+            await self.shells.change(address, *files, *self.pki.placing(), marking)
             return
         if not self._serving:
             raise NotYetError("no controller answers")
-        async with tokens.issued(self.shells, next(reversed(self._serving)), "worker") as token:
-            await self.shells.run(
-                address, *files, marking, *service.joining(node, setup, token), timeout=_RESTART_SECONDS
-            )
-            await self._await(address, "joined", f"{node.name} to reach {self._cluster.endpoint}", activity)
+        endpoint = self._cluster.endpoint.rstrip("/")
+        async with tokens.issued(self.shells, next(reversed(self._serving)), "worker", endpoint) as token:
+            await self.shells.change(address, *files, marking, *service.joining(node, setup, token, afresh=True))
+            await self._await(address, "joined", f"{node.name} to reach {endpoint}", activity)
 
     async def _stage(self, machine: Machine, build: Build) -> None:
         assert machine.address
         lines = await self._releases.staging(build, facts_of(machine)["processor"])
-        await self.shells.run(machine.address, *lines, timeout=_DOWNLOAD_SECONDS)
+        await self.shells.change(machine.address, *lines, timeout=_DOWNLOAD_SECONDS)
 
     async def _await(self, address: str, question: str, what: str, activity: Activity) -> None:
         async def answered() -> None:
@@ -170,7 +171,7 @@ class K0s(Linux):
     async def bootstrap(self, address: str) -> None:
         node = next(node for node in self._cluster.voters if str(node.address) == address)
         lines = service.founding(node, self.wanted(node), self._dead_token)
-        await self.shells.run(address, *lines, timeout=_RESTART_SECONDS)
+        await self.shells.change(address, *lines)
 
     @property
     def _dead_token(self) -> str:
@@ -189,7 +190,8 @@ class K0s(Linux):
         # Straight to that controller, so that a join does not depend on the load balancer.
         server = f"https://{url_host(through)}:{config.at(setup.config, 'spec.api.k0sApiPort', 9443)}"
         async with tokens.issued(self.shells, through, "controller", server) as token:
-            await self.shells.run(address, *service.joining(node, setup, token), timeout=_RESTART_SECONDS)
+            # One that is no member may become one at any moment, so it is not restarted either.
+            await self.shells.change(address, *service.joining(node, setup, token, afresh=member is not None))
             await self._await(address, "etcd", f"the etcd of {node.name} to start", activity)
 
     async def reconfigure(self, node: Node, machine: Machine, change: Change) -> None:
@@ -206,24 +208,27 @@ class K0s(Linux):
         assert machine.address
         if build:
             await self._stage(machine, build)
-        await self.shells.run(
+        await self.shells.change(
             machine.address,
-            *service.placing(node, setup, is_staged=build is not None),
+            *service.checking(node, setup, is_staged=build is not None),
+            self._marking(node, **Setup.of(facts_of(machine)).for_mark(node), changing=True),
+            *service.placing(node, is_staged=build is not None),
             # Some releases do not start without a well-formed token, which k0sctl does not leave behind.
             f"if [ ! -s {service.TOKEN} ] || grep -q '^#' {service.TOKEN}; then",
             put_file(service.TOKEN, self._dead_token),
             "fi",
             *service.installing(node, setup),
             service.restart(node),
-            self._marking(node, flags=setup.flags),
-            timeout=_RESTART_SECONDS,
+            *(service.awaiting_kubelet() if node.has_kubelet else ()),
+            self._marking(node, **setup.for_mark(node)),
+            timeout=_CHANGE_SECONDS,
         )
 
     async def upgrade(self, node: Node, machine: Machine, *, downtime: bool) -> None:
         raise TrivetError("trivet does not upgrade the operating system under k0s")
 
     async def reset(self, address: str) -> None:
-        await self.shells.run(address, *service.REMOVING, timeout=_RESTART_SECONDS)
+        await self.shells.change(address, *service.REMOVING)
 
     async def etcd_status(self, address: str) -> EtcdStatus:
         self._serving.pop(address, None)
@@ -241,7 +246,7 @@ class K0s(Linux):
         through = next((each.address for each in members if each.id != own and each.address in self._serving), address)
         await etcd.remove(self.shells, through, next(each for each in members if each.id == own))
         with contextlib.suppress(UnreachableError):
-            await self.shells.run(address, "systemctl disable --now k0scontroller", timeout=_RESTART_SECONDS)
+            await self.shells.change(address, "systemctl disable --now k0scontroller")
 
     async def remove_member(self, address: str, member: Member) -> None:
         await etcd.remove(self.shells, address, member)

@@ -35,7 +35,9 @@ class Setup:
     flags: list[str] | None
     """None on a machine that something else set up."""
     config: Document
-    """Empty on a worker."""
+    """On a worker, what the controllers had for it when it was last started."""
+    interruption: str = ""
+    """Why k0s is not running with all that."""
 
     @staticmethod
     def of(facts: Facts) -> "Setup":
@@ -43,7 +45,17 @@ class Setup:
             config = next(iter(parse_documents(facts["config"], "k0s.yaml")), {})
         except SpecError:
             config = {}
-        return Setup(Build.parse(facts["version"]), facts.mark.get("flags"), config if isinstance(config, dict) else {})
+        mark, interruption = facts.mark, ""
+        if mark.get("changing"):
+            interruption = "an earlier change of its k0s did not finish"
+        elif facts["stopped"] and (facts["etcdData"] or facts["worker"]):
+            interruption = "its k0s is stopped"
+        config = mark.get("config", config if isinstance(config, dict) else {})
+        return Setup(Build.parse(facts["version"]), mark.get("flags"), config, interruption)
+
+    def for_mark(self, node: Node) -> dict[str, object]:
+        """What cannot be read back from k0s's own files."""
+        return {"flags": self.flags, **({} if node.is_voter else {"config": self.config})}
 
 
 def stage_of(is_voter: bool) -> str:
@@ -60,7 +72,7 @@ def compare(node: Node, live: Setup, wanted: Setup) -> Difference:
     assert wanted.build
     objections = tuple(
         f"{node.name} runs with {path}: {old}, which cannot become {new} on a live cluster; restore it in the file"
-        for path, default in (_FIXED if live.config and wanted.config else {}).items()
+        for path, default in (_FIXED if live.config and node.is_voter else {}).items()
         if (old := at(live.config, f"spec.{path}", default)) != (new := at(wanted.config, f"spec.{path}", default))
     )
     if not node.manage:
@@ -69,9 +81,10 @@ def compare(node: Node, live: Setup, wanted: Setup) -> Difference:
     details = diff.describe(old, new)
     if not live.build or (live.build.kubernetes == wanted.build.kubernetes and live.build != wanted.build):
         details.append(f"~ k0s: {live.build or 'missing'} -> {wanted.build}")
-    change = Change("its k0s differs from the file", Disruption.RESTART, tuple(details), node.is_voter, node.is_voter)
+    reason = live.interruption or "its k0s differs from the file"
+    change = Change(reason, Disruption.RESTART, tuple(details), node.is_voter, node.is_voter)
     return Difference(
-        reconfigure=change if details else None,
+        reconfigure=change if details or live.interruption else None,
         kubernetes={stage_of(node.is_voter): wanted.build.kubernetes},
         objections=objections,
     )

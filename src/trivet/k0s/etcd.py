@@ -51,7 +51,7 @@ def _hex(number: str) -> str:
 def _status(answer: dict[str, Any]) -> EtcdStatus:
     return EtcdStatus(
         member=_hex(answer["header"]["member_id"]),
-        leader=_hex(answer["leader"]) if "leader" in answer else None,
+        leader=_hex(answer["leader"]) if int(answer.get("leader", 0)) else None,
         applied_index=int(answer.get("raftAppliedIndex", 0)),
         learner=answer.get("isLearner", False),
         size=int(answer.get("dbSize", 0)),
@@ -71,7 +71,10 @@ async def status(shells: Shells, address: str) -> EtcdStatus:
 async def members(shells: Shells, address: str) -> list[Member]:
     return [
         Member(
-            _hex(each["ID"]), each.get("name", ""), urlsplit(each["peerURLs"][0]).hostname or "", "isLearner" in each
+            _hex(each["ID"]),
+            each.get("name", ""),
+            urlsplit(each["peerURLs"][0]).hostname or "",
+            each.get("isLearner", False),
         )
         for each in (await call(shells, address, "cluster/member/list"))["members"]
     ]

@@ -13,6 +13,7 @@ CONFIG = "/etc/k0s/k0s.yaml"
 TOKEN = "/etc/k0s/k0stoken"
 _KUBELET_LOGIN = "/var/lib/k0s/kubelet.conf"
 _UNITS = "/etc/systemd/system"
+_KUBELET_SECONDS = 180
 
 HAS_ETCD_DATA = f"test -d {etcd.DATA}/member"
 QUESTIONS = {
@@ -21,6 +22,9 @@ QUESTIONS = {
     "controller": f"cat {_UNITS}/k0scontroller.service",
     "worker": f"cat {_UNITS}/k0sworker.service",
     "running": "for each in k0scontroller k0sworker; do systemctl is-active --quiet $each && echo $each; done",
+    # Not while the machine boots or goes down, and not where somebody has disabled it.
+    "stopped": "systemctl is-system-running | grep -qxE 'running|degraded' && for each in k0scontroller k0sworker; do "
+    "systemctl is-enabled --quiet $each && systemctl is-active $each | grep -xE 'inactive|failed'; done",
     "ca": f"cat {FOLDER}/ca.crt",
     "kubeletCa": f"grep certificate-authority-data: {_KUBELET_LOGIN}",
     "joined": f"test -s {_KUBELET_LOGIN} && echo yes",
@@ -38,16 +42,15 @@ def restart(node: Node) -> str:
     return f"systemctl restart k0s{_role(node)}"
 
 
-def placing(node: Node, setup: Setup, *, is_staged: bool) -> list[str]:
-    """Nothing is replaced until the k0s that will run has accepted the config."""
-    lines = []
-    if node.is_voter:
-        lines += [
-            put_file(f"{CONFIG}.next", dump(setup.config)),
-            command(NEXT if is_staged else K0S, "config", "validate", "--config", f"{CONFIG}.next") + " >&2",
-            f"mv -f {CONFIG}.next {CONFIG}",
-        ]
-    return [*lines, *(SWAP if is_staged else ())]
+def checking(node: Node, setup: Setup, *, is_staged: bool) -> list[str]:
+    """Has the k0s that will run judge the config, and replaces nothing."""
+    validate = command(NEXT if is_staged else K0S, "config", "validate", "--config", f"{CONFIG}.next")
+    return [put_file(f"{CONFIG}.next", dump(setup.config)), f"{validate} >&2"] if node.is_voter else []
+
+
+def placing(node: Node, *, is_staged: bool) -> list[str]:
+    """What `checking` has accepted."""
+    return [*([f"mv -f {CONFIG}.next {CONFIG}"] if node.is_voter else []), *(SWAP if is_staged else ())]
 
 
 def installing(node: Node, setup: Setup, *, with_token: bool = True) -> list[str]:
@@ -71,8 +74,25 @@ def founding(node: Node, setup: Setup, dead_token: str) -> list[str]:
     ]
 
 
-def joining(node: Node, setup: Setup, token: str) -> list[str]:
-    return [put_file(TOKEN, token), *installing(node, setup), restart(node)]
+def joining(node: Node, setup: Setup, token: str, *, afresh: bool) -> list[str]:
+    """Unless `afresh`, a k0s that is trying already goes on, and finds the new token at its next attempt."""
+    start = restart(node) if afresh else f"systemctl start k0s{_role(node)}"
+    return [put_file(TOKEN, token), *installing(node, setup), start]
+
+
+def awaiting_kubelet() -> list[str]:
+    """A Node stays Ready for a while after its kubelet has gone, so only the machine can tell."""
+    return [
+        f"deadline=$(($(date +%s) + {_KUBELET_SECONDS}))",
+        "until curl -fs --noproxy '*' --max-time 5 -o /dev/null http://127.0.0.1:10248/healthz; do",
+        "    if [ $(date +%s) -ge $deadline ]; then",
+        f"        echo 'its kubelet is not healthy {_KUBELET_SECONDS} s after the restart' >&2",
+        f"        {LAST_WORDS} >&2",
+        "        exit 1",
+        "    fi",
+        "    sleep 0.5",
+        "done",
+    ]
 
 
 def is_joining(minutes: int) -> str:

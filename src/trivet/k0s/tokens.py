@@ -37,7 +37,7 @@ def dead(authority: str) -> str:
 
 
 @contextlib.asynccontextmanager
-async def issued(shells: Shells, controller: str, role: str, server: str | None = None) -> AsyncIterator[str]:
+async def issued(shells: Shells, controller: str, role: str, server: str) -> AsyncIterator[str]:
     """Revoked afterwards; if we are killed first, it soon expires. `server` replaces the address in it."""
     try:
         printed = await shells.run(
@@ -47,8 +47,7 @@ async def issued(shells: Shells, controller: str, role: str, server: str | None 
         raise UnreachableError(str(error)) from None
     kubeconfig = parse_documents(gzip.decompress(base64.b64decode(printed.split()[-1])).decode(), "a join token")[0]
     bearer = remember(kubeconfig["users"][0]["user"]["token"])
-    if server:
-        kubeconfig["clusters"][0]["cluster"]["server"] = server
+    kubeconfig["clusters"][0]["cluster"]["server"] = server
     try:
         yield _encoded(kubeconfig)
     finally:

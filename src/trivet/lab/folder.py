@@ -44,6 +44,7 @@ class LabFolder:
         self.cluster_file = path / "cluster.yaml"
         self.secrets = path / "secrets.sops.yaml"
         self.age_key = path / "age.key"
+        self.images = path / "images"
         self.ssh_key = path / "ssh.key"
         self.proxmox_ca = path / "proxmox-ca.pem"
         self.outside_ca = path / "outside-ca.pem"

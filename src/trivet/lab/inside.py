@@ -13,6 +13,7 @@ from trivet.files import write_whole
 from trivet.lab import sandbox
 from trivet.lab.folder import LabFolder
 from trivet.lab.record import Record
+from trivet.programs.conda import cache_folder
 from trivet.secrets import age
 
 INSIDE_VARIABLE = "TRIVET_LAB"
@@ -33,6 +34,8 @@ def link(path: Path, target: Path) -> None:
 def furnish(folder: LabFolder, programs: dict[str, Path], nameservers: Sequence[str]) -> None:
     for name, path in programs.items():
         link(folder.bin / name, path)
+    for each in (cache_folder() / "images", folder.images):
+        each.mkdir(parents=True, exist_ok=True)
     write_whole(folder.bin / "trivet", f'#!/bin/sh\nexec {shlex.join(TRIVET)} "$@"\n', mode=0o700)
     write_whole(folder.resolv_conf, "".join(f"nameserver {address}\n" for address in nameservers))
     # Other sources of names, such as systemd-resolved, are reached by sockets that lead out of the lab.
@@ -67,6 +70,7 @@ def command_line(folder: LabFolder, record: Record, command: Sequence[str]) -> l
         Path("/etc/resolv.conf"): folder.resolv_conf,
         Path("/etc/nsswitch.conf"): folder.nsswitch_conf,
         record.source: folder.cluster_file,
+        cache_folder() / "images": folder.images,  # the lab's are stand-ins, under the real ones' names
     }
     real = [path for path in (*map(Path, record.real_files), age.key_file()) if not path.is_relative_to(folder.path)]
     covers |= dict.fromkeys(real, Path(os.devnull))

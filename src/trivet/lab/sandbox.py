@@ -19,7 +19,8 @@ _STOP_SECONDS = 120
 _AWAIT_IDS = 'echo; read -r _ && exec "$@" </dev/null'
 _COVER_THEN_RUN = """
 while [ "$2" != -- ]; do
-    "$1" --bind "$2" "$3" && "$1" -o remount,bind,ro "$3" || exit 1
+    "$1" --bind "$2" "$3" || exit 1
+    [ -d "$3" ] || "$1" -o remount,bind,ro "$3" || exit 1
     mount=$1
     shift 3
     set -- "$mount" "$@"
@@ -122,7 +123,8 @@ def entering(folder: LabFolder, command: Sequence[str], covers: Mapping[Path, Pa
     pid = supervisor_pid(folder)
     if pid is None:
         raise TrivetError(f"lab {folder.name} is not up; start it with `trivet lab up`")
-    readable = [covered for covered in covers if os.access(covered, os.R_OK) and covered.is_file()]
+    fitting = (covered for covered, by in covers.items() if (covered.is_dir() if by.is_dir() else covered.is_file()))
+    readable = [covered for covered in fitting if os.access(covered, os.R_OK)]
     mounts = [path for covered in readable for path in (covers[covered], covered)]
     words = [
         *(system_program("nsenter"), "--target", pid, "--user", "--net", "--preserve-credentials"),

@@ -94,12 +94,7 @@ class Media:
         await self.delete(host, f"{storage}:import/{_receipt_of(image)}", activity)
         activity.note(f"uploading {image.file_name} to {host}")
         with local.path.open("rb") as content:
-            try:
-                await self._upload(host, storage, "import", image.file_name, content, local.sha256, activity)
-            except ProxmoxError as error:
-                if "checksum" not in str(error):
-                    raise
-                raise ProxmoxError(f"{error}. If that happens again, delete {local.path}", error.status) from None
+            await self._upload(host, storage, "import", image.file_name, content, local.sha256, activity)
         await self._upload_bytes(host, storage, "import", _receipt_of(image), bytes(512), activity)
 
     async def _upload_bytes(

@@ -27,7 +27,7 @@ _QUESTIONS = {
     "processor": "uname -m",
     "macs": "cat /sys/class/net/*/address",
     "addresses": _ADDRESSES,
-    "tools": "for each in curl systemctl; do command -v $each >/dev/null || echo $each; done",
+    "tools": "for each in curl flock systemctl; do command -v $each >/dev/null || echo $each; done",
 }
 
 

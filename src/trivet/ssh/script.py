@@ -6,6 +6,10 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 
 
+ALONE = "exec 9>/run/trivet.lock; flock 9"
+"""Makes a script wait for one that an interrupted run left running."""
+
+
 def command(*words: object) -> str:
     return shlex.join(map(str, words))
 
@@ -27,10 +31,10 @@ def put_file(path: str, text: str, mode: int = 0o600) -> str:
 
 def whole(*lines: str) -> str:
     """The shell reads all of it before it runs any, stops at the first failure, and goes on if we hang up."""
-    head = (
-        "set -e; trap '' HUP; umask 022; export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:$PATH"
-    )
-    return "\n".join([head, "{", *lines, "} </dev/null", ""])
+    head = "trap '' HUP; umask 022; export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:$PATH"
+    # Complaints are kept until the end: written to a connection that is gone, they would end the program.
+    tail = ["} 2>&1 >&3 3>&- </dev/null )", "status=$?", 'printf %s "$complaints" >&2', "exit $status"]
+    return "\n".join([head, "exec 3>&1", "complaints=$( {", "set -e", *lines, *tail, ""])
 
 
 def asking(questions: Mapping[str, str]) -> str:

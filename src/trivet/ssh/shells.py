@@ -86,6 +86,10 @@ class Shells:
             raise UnreachableError(f"{self.login(address).name} did not finish within {timeout:g} s") from None
         return printed.decode(errors="replace")
 
+    async def change(self, address: str, *lines: str, timeout: float = 300) -> None:
+        """Runs a script that must not overlap with another such."""
+        await self.run(address, script.ALONE, *lines, timeout=timeout)
+
     @contextlib.asynccontextmanager
     async def process(self, address: str, command: str) -> AsyncIterator["Process"]:
         """For data in bulk. `command` shows in the machine's logs. Leaving waits for it, and raises if it failed."""

@@ -97,6 +97,10 @@ class Controller:
         authority = authorities.ensure("etcd/ca", "etcd-ca")
         authority.issue("apiserver-etcd-client", CLIENT).save(layout.PKI, "apiserver-etcd-client")
         flags = member(config, name, authority).flags() | flags | extra
+        # Whatever etcd is told to listen on, its certificate is good for loopback alone.
+        authority.issue("etcd-server", SERVER + CLIENT, hosts=("127.0.0.1", "localhost")).save(
+            layout.PKI / "etcd", "server"
+        )
         words = host.command_line(self._process.boot.programs.etcd, flags) + config.get("storage.etcd.rawArgs", [])
         await self._keep("etcd", partial(host.supervise, grace=5), words)
         await _ready("Etcd", authorities.etcd_client().has_quorum)

@@ -36,8 +36,9 @@ _PACKAGES = {
         {"/etc/haproxy/haproxy.cfg": "global\n\tmaxconn 100\n\tstats socket /run/haproxy/admin.sock mode 660\n"},
     ),
     "keepalived": _Package(
+        # Not of Type=notify, as the real one is: keepalived notifies only a parent that is systemd.
         "[Unit]\nConditionFileNotEmpty=/etc/keepalived/keepalived.conf\n"
-        "[Service]\nType=notify\nEnvironmentFile=-/etc/default/keepalived\n"
+        "[Service]\nEnvironmentFile=-/etc/default/keepalived\n"
         "ExecStart=/usr/sbin/keepalived --dont-fork $DAEMON_ARGS\nExecReload=/bin/kill -HUP $MAINPID\n",
         {},
     ),
