@@ -64,7 +64,7 @@ def test_a_pod_gets_a_volume_and_an_address_and_its_disk_is_no_drift(lab):
     ask = ("get", "service/web", "-o", "jsonpath={.status.loadBalancer.ingress[0].ip}")
     address = cluster.eventually("an address", lambda: lab.kubectl(*ask).stdout)
     assert address.startswith("198.51.100.")
-    fetch = ("busybox", "wget", "-qO-", "-T", "3", f"http://{address}")
+    fetch = ("curl", "--silent", "--max-time", "3", f"http://{address}")
     assert cluster.eventually("an answer", lambda: lab.run(*fetch, status=None).stdout) == "from a volume\n"
     lab.trivet("plan", "--exit-code")
     lab.kubectl("delete", "-f", "-", "--wait=false", stdin=WEB)
