@@ -1,5 +1,254 @@
 """`trivet etcd`."""
 
+import contextlib
+from collections.abc import AsyncIterator, Coroutine
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
 import typer
 
+from trivet.cli import etcd_reports as reports
+from trivet.cli.options import DEFAULT_FILE, AllowDestroy, File, Json, Timeout, Yes, duration
+from trivet.cli.output import counted, say, show, show_json
+from trivet.errors import InputError, TrivetError
+
+if TYPE_CHECKING:
+    from trivet.cluster.feature import Session
+    from trivet.etcd.endpoints import Endpoints
+    from trivet.jobs.etcd.members import Etcd
+
+T = TypeVar("T")
+
 app = typer.Typer(help="Back up, verify, restore and defragment etcd.", no_args_is_help=True)
+
+Urls = Annotated[
+    str | None, typer.Option("--endpoints", metavar="URL,...", help="Any etcd, in place of the cluster file's.")
+]
+Ca = Annotated[Path | None, typer.Option("--cacert", help="With --endpoints: etcd's CA.")]
+Cert = Annotated[Path | None, typer.Option("--cert", help="With --endpoints: a client certificate.")]
+Key = Annotated[Path | None, typer.Option("--key", help="With --endpoints: its key.")]
+_BACKUP = typer.Argument(metavar="BACKUP", help="A backup's name, `latest`, or the path of a backup or a snapshot.")
+
+
+@app.command()
+def status(
+    file: File = DEFAULT_FILE, urls: Urls = None, ca: Ca = None, cert: Cert = None, key: Key = None, json: Json = False
+) -> None:
+    """Show each member's role, size and health, and any alarms. Exits 1 unless all is well."""
+    from trivet.jobs.etcd.members import survey
+
+    async def asked() -> dict[str, Any]:
+        async with _reached(file, _endpoints(urls, ca, cert, key)) as etcd:
+            return (await survey(etcd)).to_json()
+
+    found = _run(asked())
+    show_json(found) if json else reports.show_members(found)
+    raise typer.Exit(0 if found["healthy"] else 1)
+
+
+@app.command()
+def backup(
+    file: File = DEFAULT_FILE,
+    to: Annotated[Path | None, typer.Option(metavar="DIR", help="A folder, in place of the destinations.")] = None,
+    urls: Urls = None,
+    ca: Ca = None,
+    cert: Cert = None,
+    key: Key = None,
+    json: Json = False,
+) -> None:
+    """Take a snapshot, verify it, store it at every destination, and prune old ones."""
+    if endpoints := _endpoints(urls, ca, cert, key):
+        if not to:
+            raise InputError("with --endpoints, name a folder with --to")
+        saved = _run(_plain_backup(endpoints, to))
+        say("warning: the snapshot is not encrypted, and holds all that etcd does; keep it as you would a private key")
+        show_json({"backups": [saved]}) if json else show(f"{saved['file']}: revision {saved['revision']}, verified")
+        return
+    from trivet.cli.progress import PlainLines
+    from trivet.etcd.backups import Outcome, back_up
+
+    async def made() -> Outcome:
+        async with _session(file) as session:
+            return await back_up(session, to, PlainLines())
+
+    records, problems = _run(made())
+    show_json({"backups": records}) if json else reports.show_made(records)
+    _fail_for(problems)
+
+
+@app.command("list")
+def list_backups(
+    folder: Annotated[
+        Path | None, typer.Argument(metavar="[DIR]", help="A folder, such as a mounted export. Needs no cluster file.")
+    ] = None,
+    file: File = DEFAULT_FILE,
+    json: Json = False,
+) -> None:
+    """List the backups at every destination, oldest first."""
+    from trivet.etcd import backups
+
+    async def found() -> backups.Outcome:
+        if folder:
+            return await backups.in_folder(folder), []
+        async with _session(file) as session:
+            return await backups.listed(session)
+
+    records, problems = _run(found())
+    show_json({"backups": records}) if json else reports.show_listed(records)
+    _fail_for(problems)
+
+
+@app.command()
+def verify(
+    backup: Annotated[str, _BACKUP] = "latest",
+    file: File = DEFAULT_FILE,
+    restore: Annotated[
+        bool, typer.Option("--restore", help="Also restore it into a throwaway etcd, and read it back.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Check every copy of a backup, or any snapshot file, and count what it holds."""
+    from trivet import load
+    from trivet.etcd import fetching
+    from trivet.etcd.verify import verified, verify_stored
+    from trivet.secrets.lookup import Secrets
+
+    async def checked() -> tuple[list[dict[str, Any]], list[str]]:
+        if not fetching.is_file(backup):
+            async with _session(file) as session:
+                return await verify_stored(session, backup, restore=restore)
+        secrets = await Secrets.open(load(file)) if fetching.needs_secrets(backup) else None
+        async with fetching.from_file(Path(backup), secrets) as fetched:
+            return await verified(fetched, restore=restore)
+
+    found, problems = _run(checked())
+    show_json({"backups": found}) if json else reports.show_verified(found)
+    _fail_for(problems)
+
+
+@app.command()
+def restore(
+    backup: Annotated[str, _BACKUP],
+    file: File = DEFAULT_FILE,
+    yes: Yes = False,
+    timeout: Timeout = "15m",
+    allow_destroy: AllowDestroy = None,
+    fenced: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Vouch that this silent node stays off. Repeatable.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Change no machine: make each member's data directory here.")
+    ] = None,
+    initial_cluster: Annotated[
+        str | None, typer.Option(metavar="NAME=URL,...", help="With --out: other members than the snapshot's.")
+    ] = None,
+    urls: Urls = None,
+    ca: Ca = None,
+    cert: Cert = None,
+    key: Key = None,
+) -> None:
+    """Bring a backup back, on a cluster that has lost its quorum or all its control planes."""
+    from trivet.cli import etcd_restore
+
+    endpoints = _endpoints(urls, ca, cert, key)
+    if out:
+        _run(etcd_restore.into_directories(backup, file, out, initial_cluster, endpoints))
+    elif initial_cluster or endpoints:
+        raise InputError("a plain etcd is restored by hand; add --out DIR to have each member's data directory made")
+    else:
+        seconds = duration(timeout, "--timeout").total_seconds()
+        _run(etcd_restore.onto_cluster(backup, file, yes, seconds, allow_destroy or [], fenced or []))
+
+
+@app.command()
+def defrag(
+    file: File = DEFAULT_FILE, urls: Urls = None, ca: Ca = None, cert: Cert = None, key: Key = None, json: Json = False
+) -> None:
+    """Give unused space back, one member at a time and the leader last. Clears NOSPACE."""
+    from trivet.cli.progress import PlainLines
+    from trivet.engine.activity import Stop
+    from trivet.jobs.etcd.defrag import Outcome, defragment
+
+    async def of_endpoints(endpoints: "Endpoints") -> Outcome:
+        async with _reached(file, endpoints) as etcd:
+            return await defragment(etcd, PlainLines(), Stop())
+
+    async def of_cluster() -> Outcome:
+        from trivet import load, operations
+        from trivet.engine.consent import Consent
+        from trivet.engine.converge import Run
+        from trivet.etcd.defragging import Defrag
+
+        outcomes: list[Outcome] = []
+        run = Run(Consent(lambda _: True), PlainLines())
+        await operations.carry_out(load(file), run, lambda session, holder: Defrag(session, holder, outcomes))
+        return outcomes[0]
+
+    endpoints = _endpoints(urls, ca, cert, key)
+    outcome = _run(of_endpoints(endpoints) if endpoints else of_cluster())
+    before, after = outcome.before.to_json(), outcome.after.to_json()
+    if json:
+        show_json(after | {"defragmented": outcome.defragmented})
+    else:
+        reports.show_defragmented(before, after, outcome.defragmented)
+        show(f"Defragmented {counted(len(outcome.defragmented), 'member')}.")
+
+
+def _endpoints(urls: str | None, ca: Path | None, cert: Path | None, key: Path | None) -> "Endpoints | None":
+    from trivet.etcd.endpoints import Endpoints
+
+    if urls is None and (ca or cert or key):
+        raise InputError("--cacert, --cert and --key need --endpoints")
+    return None if urls is None else Endpoints(urls, ca, cert, key)
+
+
+async def _plain_backup(endpoints: "Endpoints", folder: Path) -> dict[str, Any]:
+    from trivet.jobs.etcd.backup import save_plain
+    from trivet.jobs.etcd.members import survey
+
+    async with contextlib.aclosing(endpoints.client()) as etcd:
+        path, saved = await save_plain(etcd, await survey(etcd), folder)
+    facts = {"revision": saved.revision, "bytes": saved.size, "sha256": saved.sha256}
+    return {"name": path.stem, "file": str(path), "encrypted": False, **facts}
+
+
+def _session(file: Path) -> contextlib.AbstractAsyncContextManager["Session"]:
+    from trivet import load
+    from trivet.session import connect
+
+    return connect(load(file))
+
+
+@contextlib.asynccontextmanager
+async def _reached(file: Path, endpoints: "Endpoints | None") -> AsyncIterator["Etcd"]:
+    if endpoints:
+        async with contextlib.aclosing(endpoints.client()) as direct:
+            yield direct
+        return
+    from trivet.etcd.systems.choice import care_for
+
+    async with _session(file) as session, care_for(session.cluster, session.secrets).reached(session) as etcd:
+        yield etcd
+
+
+def _run(work: Coroutine[Any, Any, T]) -> T:
+    """A signal cancels the work, so that no snapshot and no pod is left behind."""
+    import asyncio
+    import signal
+
+    async def cancellable() -> T:
+        task = asyncio.current_task()
+        assert task
+        for each in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(each, task.cancel)
+        try:
+            return await work
+        except asyncio.CancelledError:
+            raise TrivetError("interrupted before the end; run the same command again") from None
+
+    return asyncio.run(cancellable())
+
+
+def _fail_for(problems: list[str]) -> None:
+    if problems:
+        raise TrivetError("\n".join(problems))

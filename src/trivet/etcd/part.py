@@ -1,18 +1,26 @@
 """What this package adds to a plan, and to `trivet render`."""
 
 from trivet.cluster.feature import Feature, Session
+from trivet.etcd import alerts, schedule
+from trivet.etcd.feature import NAME, Upkeep
+from trivet.etcd.systems.choice import care_for
 from trivet.secrets.lookup import Secrets
 from trivet.spec import Cluster
+from trivet.spec.yamlio import dump
 
 
 def unbuilt(cluster: Cluster) -> list[str]:
-    present = {"maintenance": cluster.maintenance, "monitoring": cluster.monitoring}
-    return [key for key, value in present.items() if value]
-
-
-def features(session: Session) -> list[Feature]:
     return []
 
 
+def features(session: Session) -> list[Feature]:
+    return [Upkeep(session)]
+
+
 async def rendered(cluster: Cluster, secrets: Secrets) -> dict[str, str]:
-    return {}
+    files = {}
+    if objects := await schedule.objects(cluster, secrets, care_for(cluster, secrets), None):
+        files[f"kubernetes/{NAME}.yaml"] = dump(*objects)
+    if cluster.monitoring and cluster.monitoring.pushgateway and (rules := alerts.rules(cluster)):
+        files["alerts.yaml"] = dump({"groups": [{"name": f"trivet-{NAME}", "rules": rules}]})
+    return files

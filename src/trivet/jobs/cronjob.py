@@ -15,9 +15,16 @@ from trivet.spec.sections.maintenance import Maintenance
 
 PYTHON = "docker.io/library/python:3.13.15-slim"
 NOBODY = 65534
+SECRETS = "/run/secrets/trivet"
+MAY_START_LATE = 3600
+RESTRICTED = {
+    "runAsNonRoot": True,
+    "runAsUser": NOBODY,
+    "runAsGroup": NOBODY,
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
 
 _CODE = "/opt/trivet/code"
-_SECRETS = "/run/secrets/trivet"
 _RESOURCES = {"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"cpu": "1", "memory": "256Mi"}}
 
 
@@ -93,7 +100,7 @@ def _objects(cluster: Cluster, job: Job) -> list[Object]:
         "schedule": job.schedule,
         "timeZone": maintenance.time_zone,
         "concurrencyPolicy": "Forbid",
-        "startingDeadlineSeconds": 3600,
+        "startingDeadlineSeconds": MAY_START_LATE,
         "successfulJobsHistoryLimit": 1,
         "failedJobsHistoryLimit": 3,
         "jobTemplate": {
@@ -118,7 +125,7 @@ def _pod(cluster: Cluster, job: Job, code: Sequence[str]) -> Object:
         "name": job.name,
         "entry": job.entry,
         "settings": job.settings,
-        "secrets": _SECRETS,
+        "secrets": SECRETS,
         "pushgateway": cluster.monitoring and cluster.monitoring.pushgateway,
         "group": {"cluster": cluster.name, **job.group},
     }
@@ -127,7 +134,7 @@ def _pod(cluster: Cluster, job: Job, code: Sequence[str]) -> Object:
         "/tmp": {"name": "tmp", "emptyDir": {}},
     }
     if job.secrets:
-        volumes[_SECRETS] = {"name": "secrets", "secret": {"secretName": job.name}}
+        volumes[SECRETS] = {"name": "secrets", "secret": {"secretName": job.name}}
     container = {
         "name": "job",
         "image": maintenance.images.python or PYTHON,
@@ -146,12 +153,7 @@ def _pod(cluster: Cluster, job: Job, code: Sequence[str]) -> Object:
         "automountServiceAccountToken": job.uses_api,
         **({"serviceAccountName": job.name} if job.uses_api else {}),
         "enableServiceLinks": False,
-        "securityContext": {
-            "runAsNonRoot": True,
-            "runAsUser": NOBODY,
-            "runAsGroup": NOBODY,
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
+        "securityContext": RESTRICTED,
         "containers": [locked_down(merged(container, job.container)) | _resources(job)],
         "volumes": list(volumes.values()),
     }

@@ -1,5 +1,6 @@
 """What a job tells the Pushgateway."""
 
+import http.client
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,18 +16,21 @@ class Metrics:
 
     _registry: CollectorRegistry = field(default_factory=CollectorRegistry)
     _gauges: dict[str, Gauge] = field(default_factory=dict)
+    _start: float = field(default_factory=time.monotonic)
 
     def set(self, name: str, meaning: str, value: float, /, **labels: str) -> None:
         if name not in self._gauges:
             self._gauges[name] = Gauge(f"trivet_{name}", meaning, list(labels), registry=self._registry)
         (self._gauges[name].labels(**labels) if labels else self._gauges[name]).set(value)
 
-    def end(self, seconds: float, *, succeeded: bool) -> None:
+    def report(self, gateway: str, job: str, group: Mapping[str, str], *, succeeded: bool) -> str | None:
+        """A POST, so that a failed run leaves the time of the last success in place. Returns a warning, if any."""
         self.set("job_succeeded", "1 if the latest run succeeded, else 0.", succeeded)
-        self.set("job_duration_seconds", "How long the latest run took.", seconds)
+        self.set("job_duration_seconds", "How long the latest run took.", time.monotonic() - self._start)
         if succeeded:
             self.set("job_last_success_timestamp_seconds", "When a run last succeeded.", time.time())
-
-    def push(self, gateway: str, job: str, group: Mapping[str, str]) -> None:
-        """A POST, so that a failed run leaves the time of the last success in place. Raises OSError."""
-        pushadd_to_gateway(gateway.rstrip("/"), job, self._registry, dict(group), timeout=_PUSH_SECONDS)
+        try:
+            pushadd_to_gateway(gateway.rstrip("/"), job, self._registry, dict(group), timeout=_PUSH_SECONDS)
+        except (OSError, http.client.HTTPException) as error:
+            return f"warning: the Pushgateway at {gateway} did not take the metrics: {error}"
+        return None

@@ -1,13 +1,11 @@
 """Runs a job inside the cluster: `python -m trivet.jobs.runner`, with what to do in the environment."""
 
 import asyncio
-import http.client
 import importlib
 import json
 import os
 import signal
 import sys
-import time
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -38,14 +36,11 @@ class Run:
 
 def main() -> int:
     order = json.loads(os.environ[ORDER])
-    job, start = Run(order["settings"], Path(order["secrets"])), time.monotonic()
+    job = Run(order["settings"], Path(order["secrets"]))
     status = asyncio.run(_attempt(order["entry"], job))
-    if order.get("pushgateway"):
-        job.metrics.end(time.monotonic() - start, succeeded=status == 0)
-        try:
-            job.metrics.push(order["pushgateway"], order["name"], order["group"])
-        except (OSError, http.client.HTTPException) as error:
-            job.say(f"warning: the Pushgateway at {order['pushgateway']} did not take the metrics: {error}")
+    gateway = order.get("pushgateway")
+    if gateway and (warning := job.metrics.report(gateway, order["name"], order["group"], succeeded=status == 0)):
+        job.say(warning)
     return status
 
 

@@ -8,7 +8,7 @@ from ipaddress import ip_address
 from trivet.safety.dependencies import Dependencies, host_in
 from trivet.safety.finding import Code, Finding, warning
 from trivet.safety.layout import few
-from trivet.spec import Addressing, Node
+from trivet.spec import Addressing, Cluster, Node
 
 _STUCK = "so after a power cut the cluster waits for itself"
 _SD_CARDS = ("/dev/mmcblk", "/dev/disk/by-id/mmc-")
@@ -19,6 +19,12 @@ def findings(known: Dependencies) -> Iterator[Finding]:
     yield from _etcd_disks(known)
     yield from _etcd_addresses(known)
     yield from _backups(known)
+
+
+def depends_on_cluster(cluster: Cluster, host: str) -> bool:
+    """Whether the host cannot be counted on to answer while the cluster is dead."""
+    known = Dependencies(cluster)
+    return _is_served_inside(known, host) or host in known.owners or known.is_in_own_zone(host)
 
 
 def _is_served_inside(known: Dependencies, host: str) -> bool:
@@ -119,7 +125,7 @@ def _backups(known: Dependencies) -> Iterator[Finding]:
     for place in backup.to:
         server = place.nfs.server if place.nfs else host_in(place.s3.url) if place.s3 else None
         if server is None:
-            reasons.append(f"the claim {place.claim} is in it" if place.claim else f"{place.directory} is on its nodes")
+            reasons.append(f"the claim {place.claim} is in it" if place.claim else f"no job writes {place.directory}")
         elif _is_served_inside(known, server) or server in known.owners:
             reasons.append(f"it serves {server} itself")
         elif known.is_in_own_zone(server):

@@ -83,7 +83,7 @@ def configure_balancers(p: Planning) -> None:
     """They need no etcd, and workers need them."""
     for each in p.managed:
         if each.is_balancer and each.condition in _TO_BE_CONFIGURED and _can_be_configured(each):
-            _configure(p, each, [])
+            configure_node(p, each, [])
             p.quorum = replace(p.quorum, balancers=p.quorum.balancers | {each.name})
 
 
@@ -116,7 +116,7 @@ def found_etcd(p: Planning) -> bool:
     # Always the same one: a bootstrap that timed out may yet have worked.
     founder = min(candidates, key=lambda e: (e.condition is not Condition.CONFIGURED, _is_witness(e), e.name))
     started = [p.planned(Action.START_VM, each.name) for each in world if each.is_voter]
-    configured = _configure(p, founder, []) if founder.condition in _TO_BE_CONFIGURED else None
+    configured = configure_node(p, founder, []) if founder.condition in _TO_BE_CONFIGURED else None
     bootstrap = Step(Action.BOOTSTRAP, founder.name, "every control plane is empty")
     bootstrapped = p.draft.add(bootstrap, after=[configured, *started])
     p.draft.add(_RECORD, after=[bootstrapped])
@@ -144,7 +144,7 @@ def join_nodes(p: Planning) -> None:
     for each in sorted(p.managed, key=lambda e: (e.condition is not Condition.CONFIGURED, _is_witness(e))):
         if not each.is_voter:
             if not each.is_balancer and each.condition in _TO_BE_CONFIGURED and _can_be_configured(each):
-                _configure(p, each, [*ready, *balancers])
+                configure_node(p, each, [*ready, *balancers])
         elif each.name not in p.quorum.healthy and _can_be_configured(each):
             joined = _join(p, each, [*ready, *previous])
             previous = [joined] if joined else previous
@@ -156,7 +156,7 @@ def _join(p: Planning, seen: Seen, after: list[Step | None]) -> Step | None:
         if refusal := p.quorum.may_join(seen.name).refusal:
             p.draft.unknown(seen.name, refusal)
             return None
-        after = [_configure(p, seen, after)]
+        after = [configure_node(p, seen, after)]
     elif seen.machine.has_etcd_data is not False and not (member and member.learner):
         if not member and seen.machine.has_etcd_data:
             p.draft.unknown(seen.name, f"it has etcd data, but is no member; run `trivet node replace {seen.name}`")
@@ -166,7 +166,7 @@ def _join(p: Planning, seen: Seen, after: list[Step | None]) -> Step | None:
     return p.draft.add(Step(Action.JOIN_ETCD, seen.name, "it is not yet a voting member"), after=after)
 
 
-def _configure(p: Planning, seen: Seen, after: list[Step | None]) -> Step:
+def configure_node(p: Planning, seen: Seen, after: list[Step | None]) -> Step:
     assert seen.node
     install = seen.difference.install
     step = Step(

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from trivet.lab.hardware import Boot, Kubeadm
 from trivet.lab.kubeadm import addons
-from trivet.lab.kubernetes import control_plane, etcd, host, images
+from trivet.lab.kubernetes import control_plane, etcd, host
 from trivet.lab.kubernetes.control_plane import ApiServer, Component, ControlPlane
 from trivet.lab.kubernetes.controllers import run_controllers
 from trivet.lab.kubernetes.etcd import Member
@@ -71,15 +71,17 @@ def _write_certificates(cluster: Kubeadm, etcd_authority: KeyPair) -> None:
 
 
 def _show_as_pod(member: Member, command: list[str]) -> None:
-    """Tools find kubeadm's members by these pods. Here the pod only waits, beside the real process."""
+    """Tools find kubeadm's members by these pods. Here the pod holds etcdctl, and waits beside the real process."""
     notes = {"kubeadm.kubernetes.io/etcd.advertise-client-urls": etcd.client_url(member.addresses[0])}
     labels = {"component": "etcd", "tier": "control-plane"}
-    container = {"name": "etcd", "image": f"{images.PAUSE}:3.10", "args": command}
+    mounts = [{"name": "etcd-certs", "mountPath": str(member.secrets)}]
+    container = {"name": "etcd", "image": "registry.k8s.io/etcd:3.5.16-0", "args": command, "volumeMounts": mounts}
+    volume = {"name": "etcd-certs", "hostPath": {"path": str(member.secrets)}}
     pod = {
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": {"name": "etcd", "namespace": "kube-system", "labels": labels, "annotations": notes},
-        "spec": {"hostNetwork": True, "containers": [container]},
+        "spec": {"hostNetwork": True, "containers": [container], "volumes": [volume]},
     }
     host.write(MANIFESTS / "etcd.yaml", pod)
 

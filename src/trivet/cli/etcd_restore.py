@@ -1,0 +1,77 @@
+"""The two forms of `trivet etcd restore`."""
+
+import base64
+import contextlib
+import json
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+
+from trivet import load, operations
+from trivet.cli.output import counted, say, show
+from trivet.cli.plans import confirm
+from trivet.cli.progress import PlainLines, progress_display
+from trivet.cluster.intent import Options
+from trivet.engine.consent import Consent
+from trivet.engine.converge import Run
+from trivet.errors import InputError
+from trivet.etcd import fetching
+from trivet.etcd.endpoints import Endpoints
+from trivet.etcd.fetching import Fetched
+from trivet.etcd.places import owner_of
+from trivet.etcd.restore import directories
+from trivet.etcd.restore.evidence import require_own
+from trivet.etcd.restore.workflow import Restore
+from trivet.session import connect
+from trivet.spec import Cluster
+
+_OUT = "add --out DIR to have each member's data directory made, with the steps that remain"
+
+
+async def onto_cluster(
+    backup: str, file: Path, yes: bool, timeout: float, allow_destroy: Sequence[str], fenced: Sequence[str]
+) -> None:
+    if not file.exists():
+        raise InputError(f"there is no {file}; for an etcd without a cluster file, {_OUT}")
+    cluster = load(file)
+    if cluster.existing:
+        raise InputError(f"{cluster.name} is an `existing` cluster, whose machines trivet leaves alone; {_OUT}")
+    options = Options(fenced=frozenset(fenced), allow_destroy=frozenset(allow_destroy))
+    run = Run(Consent(lambda plan: confirm(plan, yes), options.allow_destroy), progress_display(), timeout=timeout)
+    async with _own_backup(backup, cluster) as found:
+        last = await operations.carry_out(
+            cluster, run, lambda session, holder: Restore(session, options, holder, found)
+        )
+    for note in last.notes:
+        say(f"note: {note}")
+    outcome = f"Done after {counted(len(run.timings), 'step')}: {cluster.name} is restored from {found.name}."
+    show(outcome if run.timings else "Nothing to do.")
+
+
+async def into_directories(
+    backup: str, file: Path, out: Path, initial_cluster: str | None, endpoints: Endpoints | None
+) -> None:
+    chosen = directories.members_in(initial_cluster) if initial_cluster is not None else None
+    cluster = load(file) if (file.exists() and not endpoints) or fetching.needs_secrets(backup) else None
+    async with _own_backup(backup, cluster) if cluster else fetching.from_file(Path(backup), None) as found:
+        if endpoints:
+            await directories.refuse_another_etcd(found, endpoints)
+        members = chosen or found.snapshot.members
+        folders = await directories.prepare(found.snapshot, members, out)
+    revision = found.snapshot.revision + directories.BUMP
+    show(f"Made the data of {counted(len(folders), 'member')} from {found.name}, at revision {revision}. Next:")
+    show("\n".join(directories.remaining_steps(folders, members, is_kubeadm=bool(cluster and cluster.existing))))
+
+
+@contextlib.asynccontextmanager
+async def _own_backup(backup: str, cluster: Cluster) -> AsyncIterator[Fetched]:
+    async with connect(cluster) as session:
+        is_file = fetching.is_file(backup)
+        fetch = fetching.from_file(Path(backup), session.secrets) if is_file else None
+        async with fetch or fetching.by_name(session, backup, PlainLines()) as found:
+            login = json.loads(session.kubeconfig(""))["clusters"][0]["cluster"]
+            authorities = base64.b64decode(login.get("certificate-authority-data", "")).decode()
+            require_own(found, owner_of(session.secrets), authorities)
+            say(
+                f"{found.name} is sound: revision {found.snapshot.revision}, {counted(len(found.contents.keys), 'key')}"
+            )
+            yield found

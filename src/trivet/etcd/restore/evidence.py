@@ -1,0 +1,45 @@
+"""Whose a snapshot is, and whether a live etcd was restored from it. Pure."""
+
+from trivet.errors import RefusedError
+from trivet.etcd.fetching import ROOT_CA, Fetched
+from trivet.jobs.etcd.archive import Owner
+from trivet.jobs.etcd.snapshot import Contents, Snapshot
+
+_END = "-----END CERTIFICATE-----"
+
+
+def require_own(backup: Fetched, owner: Owner, authorities: str) -> None:
+    """`authorities` is the cluster's Kubernetes CA, as PEM. After a rotation, only the key or the record tells."""
+    recorded = backup.record["cluster"] if backup.record else {}
+    inside = _certificates(backup.contents.config_map(*ROOT_CA).get("ca.crt", ""))
+    if backup.was_sealed or recorded.get("id") == owner.id or inside & _certificates(authorities):
+        return
+    cause = "its Kubernetes CA is another" if inside else "it holds no Kubernetes CA"
+    whose = f", and its record names {recorded['name']} ({recorded['id']})" if recorded else ""
+    raise RefusedError(f"{backup.name} is not a snapshot of {owner.name} ({owner.id}): {cause}{whose}")
+
+
+def differing(backup: Fetched, live: Contents) -> list[bytes]:
+    """The keys that were not as in the backup, as of its revision. Needs the history since then."""
+    revision, kept = backup.snapshot.revision, backup.contents.keys
+
+    def was_there(key: bytes) -> bool:
+        if key not in live.keys:
+            return live.deleted.get(key, 0) > revision
+        made, changed = live.keys[key]
+        is_changed_since = made == kept[key][0] and changed > revision
+        return (made, changed) == kept[key] or is_changed_since or live.deleted.get(key, 0) > revision
+
+    strangers = [key for key, (made, _) in live.keys.items() if made <= revision and key not in kept]
+    return sorted([*strangers, *(key for key in kept if not was_there(key))])
+
+
+def is_restored_from(backup: Fetched, live: Snapshot, contents: Contents) -> bool:
+    """A restore starts raft's log anew, but not the revisions. Each of those since has taken an entry of the log."""
+    since = live.revision - backup.snapshot.revision
+    is_reborn = 0 <= since <= live.raft_index < backup.snapshot.raft_index
+    return is_reborn and live.compacted <= backup.snapshot.revision and not differing(backup, contents)
+
+
+def _certificates(pem: str) -> set[str]:
+    return {"".join(each.split()) for each in pem.split(_END)} - {""}

@@ -1,0 +1,224 @@
+"""Restores a cluster that trivet built. How far an earlier run got is read from etcd itself."""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from trivet.cluster.actions.context import Context
+from trivet.cluster.feature import Session
+from trivet.cluster.intent import Action, Options
+from trivet.cluster.workflows import Apply
+from trivet.cluster.world import Condition
+from trivet.engine.activity import Activity, NotYetError
+from trivet.engine.plan import Plan
+from trivet.errors import InputError, RefusedError, TrivetError, UnreachableError
+from trivet.etcd.fetching import Fetched, rescue_folder
+from trivet.etcd.restore import evidence, plans, rescue
+from trivet.etcd.restore.plans import Restoring, Stage
+from trivet.etcd.systems.choice import care_for
+from trivet.jobs.etcd import snapshot
+from trivet.jobs.etcd.defrag import defragment
+from trivet.jobs.etcd.direct import client_url
+from trivet.jobs.etcd.members import NOSPACE, Etcd, survey
+from trivet.jobs.etcd.scratch import scratch
+from trivet.jobs.etcd.snapshot import Contents, Snapshot, config_map_key
+from trivet.kube.nodes import read_node
+from trivet.safety.quorum import listed
+
+FORMAT = "1"
+_MARK = "kube-system", "trivet-restore"
+"""The ConfigMap that says which snapshot was last restored, and what is left to do."""
+
+
+class Restore(Apply):
+    def __init__(self, session: Session, options: Options, holder: str, backup: Fetched) -> None:
+        super().__init__(session, options, holder)
+        self._backup, self._care = backup, care_for(session.cluster, session.secrets)
+        recovery = self._care.recovery(session)
+        assert recovery
+        self._recovery = recovery
+        self._restoring = Restoring(backup.name, str(rescue_folder(session.cluster)))
+        self._has_judged = False
+        self._handlers |= {
+            plans.SAVE: self._save,
+            plans.WIPE: self._wipe,
+            plans.RECOVER: self._recover,
+            plans.CHECK: self._check,
+            Action.REBOOT: self._reboot,
+            plans.FINISH: self._finish,
+        }
+
+    async def plan(self) -> Plan:
+        whole = await self.look()
+        world = plans.without_fenced(whole, self._options.fenced)
+        if world.quorum.holds and not self._has_judged:
+            self._restoring, self._has_judged = await self._how_far(), True
+        planning, name = self._planning(world), self._session.cluster.name
+        if self._restoring.stage is Stage.DONE:
+            again = f"{name} was restored from this snapshot before; to go back to it again, add --allow-destroy {name}"
+            planning.draft.notes.append("`trivet plan` shows how the file differs" if self._has_acted else again)
+        for each in whole:
+            if each.name not in world.seen:
+                planning.draft.notes.append(f"{each.name} must stay off; `trivet node replace --fenced` replaces it")
+        return plans.plan_restore(planning, self._restoring, self._recovery)
+
+    async def _how_far(self) -> Restoring:
+        async with self._care.reached(self._session) as etcd:
+            live, contents = await _live(etcd)
+        mark, restoring = contents.config_map(*_MARK), self._restoring
+        if mark.get("format", FORMAT) != FORMAT:
+            raise InputError(f"the ConfigMap {'/'.join(_MARK)} has format {mark['format']}, which needs a newer trivet")
+        is_ours = mark.get("sha256") == self._backup.snapshot.sha256
+        if is_ours and "finished" not in mark:
+            return replace(restoring, stage=Stage.CHECKED, stale=frozenset(json.loads(mark["toReboot"])))
+        if self._session.cluster.name in self._options.allow_destroy:
+            return restoring
+        if is_ours:
+            return replace(restoring, stage=Stage.DONE)
+        _, marked_at = contents.keys.get(config_map_key(*_MARK), (0, 0))
+        is_recovered = marked_at <= self._backup.snapshot.revision and evidence.is_restored_from(
+            self._backup, live, contents
+        )
+        return replace(restoring, stage=Stage.RECOVERED) if is_recovered else restoring
+
+    async def _save(self, c: Context, activity: Activity) -> None:
+        name = activity.step.target
+        is_running, address = c.world.seen[name].machine.etcd is not None, c.address_of(name)
+
+        async def read(path: Path) -> None:
+            async with self._care.reached(self._session) as etcd:
+                with contextlib.suppress(TrivetError):
+                    if is_running and (place := next((each for each in etcd.seeds if _is_at(each, address)), None)):
+                        await etcd.save(place, path)
+                        return
+            await self._recovery.copy_database(address, path)
+
+        try:
+            size = getattr(c.world.seen[name].machine.etcd, "size", self._backup.snapshot.size)
+            activity.progress.say(f"Saved {await rescue.save_member(self._session, name, size, read)}")
+        except TrivetError as error:
+            if name not in self._options.allow_destroy:
+                fix = f"to wipe it all the same, add --allow-destroy {name}"
+                raise RefusedError(f"its etcd data cannot be saved ({error}); {fix}") from error
+        if name == min(each.name for each in c.world if each.machine.has_etcd_data):
+            await rescue.keep_within_reach(self._session, self._backup)
+
+    async def _wipe(self, c: Context, activity: Activity) -> None:
+        name, self._has_judged = activity.step.target, True
+        node, address = c.world.seen[name].node, c.address_of(name)
+        if self._recovery.wipe_reboots(node):
+            await _through_reboot(c, activity, lambda: self._recovery.wipe(node, address))
+        else:
+            await activity.wait_for(f"{name} to answer", lambda: self._recovery.wipe(node, address))
+
+        async def empty() -> None:
+            if (await c.configured(name)).machine.has_etcd_data is not False:
+                raise NotYetError("it does not show an empty data folder")
+
+        await activity.wait_for(f"{name} to be empty", empty)
+
+    async def _recover(self, c: Context, activity: Activity) -> None:
+        name, has_asked = activity.step.target, False
+
+        async def founded() -> None:
+            nonlocal has_asked
+            seen = await c.configured(name)
+            if has_asked and seen.machine.has_etcd_data:  # it worked, and only the answer was lost
+                return
+            world = plans.without_fenced(await c.observer.look(with_endpoint=False), self._options.fenced)
+            if holders := world.evidence.with_data:
+                raise RefusedError(f"there is etcd data on {listed(holders)} again; run the same command again")
+            if unseen := plans.unseen_voters(world):
+                raise NotYetError(f"{listed(unseen)} may hold etcd data")
+            has_asked = self._has_judged = True
+            await self._recovery.recover(c.cluster.node(name), c.address_of(name), self._backup.snapshot.path)
+
+        await activity.wait_for(f"{name} to take the snapshot", founded)
+        await c.await_voter(name, activity)
+        self._restoring = replace(self._restoring, stage=Stage.RECOVERED)
+
+    async def _check(self, c: Context, activity: Activity) -> None:
+        async with self._care.reached(self._session) as etcd:
+
+            async def read() -> Contents:
+                try:
+                    if NOSPACE in (await survey(etcd)).alarms:  # an alarm is part of the snapshot
+                        await defragment(etcd, activity.progress, activity.stop)
+                    return (await _live(etcd))[1]
+                except TrivetError as error:  # members are joining meanwhile
+                    raise NotYetError(str(error)) from error
+
+            wrong = evidence.differing(self._backup, await activity.wait_for("a snapshot of the new etcd", read))
+        if wrong:
+            raise TrivetError(f"etcd differs from {self._backup.name} in {len(wrong)} keys, such as {wrong[0]!r}")
+        activity.progress.say(f"All {len(self._backup.contents.keys)} keys of the backup are in etcd")
+        await self._advance(activity, Stage.CHECKED, frozenset(plans.workers_with_caches(c.planning.world)))
+
+    async def _reboot(self, c: Context, activity: Activity) -> None:
+        """Without a drain, whose budgets would be judged by the past."""
+        name = activity.step.target
+        await _through_reboot(c, activity, lambda: c.system_of(name).reboot(c.address_of(name)))
+        await _await_kubelet(c, name, activity)
+        await self._advance(activity, Stage.CHECKED, self._restoring.stale - {name})
+
+    async def _finish(self, c: Context, activity: Activity) -> None:
+        names = [each.name for each in c.world if each.node and each.condition is Condition.CONFIGURED]
+        for name in names:
+            await _await_kubelet(c, name, activity)
+        endpoint = c.cluster.endpoint.rstrip("/")
+        await activity.wait_for(f"the API at {endpoint}", lambda: c.kube.version_at(endpoint))
+        await self._advance(activity, Stage.DONE, frozenset())
+
+    async def _advance(self, activity: Activity, stage: Stage, stale: frozenset[str]) -> None:
+        namespace, name = _MARK
+        data = {"format": FORMAT, "sha256": self._backup.snapshot.sha256, "toReboot": json.dumps(sorted(stale))}
+        data |= {"finished": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"} if stage is Stage.DONE else {}
+        body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}
+        path = f"/api/v1/namespaces/{namespace}/configmaps/{name}"
+        await activity.wait_for("the Kubernetes API", lambda: self._session.kube.apply(path, body))
+        self._restoring = replace(self._restoring, stage=stage, stale=stale)
+
+
+async def _live(etcd: Etcd) -> tuple[Snapshot, Contents]:
+    member = (await survey(etcd)).source()
+    assert member.status
+    with scratch(member.status.size) as folder:
+        path, called = folder / "live.db", f"the snapshot of {member.name}"
+        await etcd.save(member.places[0], path)
+        checked = await asyncio.to_thread(snapshot.check, path, called)
+        return checked, await asyncio.to_thread(snapshot.contents, path, called, (config_map_key(*_MARK),))
+
+
+def _is_at(place: str, address: str) -> bool:
+    return place in (address, client_url(address))
+
+
+async def _through_reboot(c: Context, activity: Activity, act: Callable[[], Awaitable[None]]) -> None:
+    name = activity.step.target
+    system, address = c.system_of(name), c.address_of(name)
+    old = await activity.wait_for(f"{name} to answer", lambda: system.boot_id(address))
+    with contextlib.suppress(UnreachableError):  # it may go down before it replies
+        await act()
+
+    async def rebooted() -> None:
+        if await system.boot_id(address) == old:
+            raise NotYetError("it has not gone down yet")
+
+    await activity.wait_for(f"{name} to reboot", rebooted)
+
+
+async def _await_kubelet(c: Context, name: str, activity: Activity) -> None:
+    """The snapshot has every Node as Ready, so that counts only once the kubelet of this boot has said it."""
+
+    async def reported() -> None:
+        node = await read_node(c.kube, name)
+        if not node or node.boot_id != await c.system_of(name).boot_id(c.address_of(name)):
+            raise NotYetError("its Node is still as in the backup")
+
+    if c.world.seen[name].has_kubelet:
+        await activity.wait_for(f"the kubelet of {name}", reported)
+    await c.await_ready(name, activity)

@@ -1,0 +1,1 @@
+"""What etcd care needs to know of each kind of cluster."""

@@ -1,0 +1,1 @@
+"""Backup and defragmentation of etcd, however it is reached."""
