@@ -189,3 +189,21 @@ def test_only_voters_that_follow_the_leader_and_keep_up_are_healthy():
     etcd = Etcd.of(statuses, "leads", [*members, Member("6", "", "")])
     assert etcd.healthy == {"leads", "follows"}
     assert etcd.quorum(frozenset(), frozenset()).voters == {"leads", "follows", "lags", "cut-off", "member-6"}
+
+
+def test_a_resumed_roll_first_puts_the_last_node_back_in_service(built):
+    model = built()
+    model.cordoned.add("worker-2")
+    model.boxes["worker-1"].drift = Disruption.REBOOT
+    plan = model.plan()
+    assert steps(plan) == ["uncordon worker-2", "reconfigure worker-1"]
+    assert plan.steps[1]._after == (("uncordon", "worker-2"),)
+
+
+def test_a_roll_does_not_go_on_past_a_node_that_it_left_dead(built):
+    model = built()
+    model.boxes["worker-2"].host_is_down = True
+    model.boxes["worker-1"].drift = Disruption.REBOOT
+    assert not model.plan().refusals
+    model.cordoned.add("worker-2")
+    assert "worker-2 has not come back from an earlier change" in objections(model.plan())

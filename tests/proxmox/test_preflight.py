@@ -79,6 +79,7 @@ async def test_the_manuals_rights_cover_the_life_cycle(bench, version, pool):
         ({"vm": {"id": 500}}, "id 500 is taken"),
         ({"vm": {"id": 9999}}, "CSI"),
         ({"vm": {"options": {"args": "-x"}}}, "lets no token set args"),
+        ({"vm": {"options": {"cipassword": "x"}}}, "cannot set cipassword"),
         ({"vm": {"options": {"name": "x"}}}, "cannot set name"),
         ({"token": "trivet@pve!test=wrong-secret"}, "rejected the token trivet@pve!test:"),
         ({"token": "wrong-secret"}, "must read USER@REALM!NAME=SECRET"),

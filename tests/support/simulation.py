@@ -9,6 +9,7 @@ from trivet.cluster.plans.changing import marks_of
 from trivet.cluster.world import Etcd, Seen, World
 from trivet.distribution import Change, Difference, Machine, Member, State
 from trivet.engine.plan import Disruption
+from trivet.kube.drain import CORDONED
 from trivet.kube.nodes import KubeNode
 from trivet.proxmox.fleet import FleetView, Vacancy
 from trivet.proxmox.guest import Guest, Power
@@ -53,6 +54,7 @@ class Simulation:
         self.boxes = {}
         self.members, self.registered, self.labelled = set(), set(), set()
         self.inventory = {}
+        self.cordoned = set()
         self.leader = None
         self.bootstraps = 0
         self.write(names)
@@ -110,6 +112,7 @@ class Simulation:
         if is_up and name in self.registered:
             marks = marks_of(self.cluster, node) if node and name in self.labelled else None
             fields = {"labels": marks.labels, "taints": marks.taints} if marks else {}
+            fields |= {"annotations": {CORDONED: "true"}} if name in self.cordoned else {}
             kubelet = str(box.kubernetes.get("kubelet")) if box else ""
             kube = KubeNode(name, self.up(name) and box.configured, kubelet=kubelet, **fields)
         silent = Machine(State.SILENT, address, "no answer")

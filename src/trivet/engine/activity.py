@@ -74,6 +74,7 @@ class Activity:
             # A step that has taken something down sees it come back before the run stops.
             if self.step.disruption in (Disruption.NONE, Disruption.DESTROY):
                 self.stop.check()
+            asked = time.monotonic()
             try:
                 async with asyncio.timeout(left) as deadline:
                     return await probe()
@@ -83,7 +84,9 @@ class Activity:
                 if deadline.expired():
                     break
                 seen = "no answer"
-            await asyncio.sleep(pause_after(time.monotonic() - start))
+            now = time.monotonic()
+            # A slow answer may come from a busy machine, which asking at once would only slow further.
+            await asyncio.sleep(max(pause_after(now - start), min(now - asked, _LONGEST_PAUSE, start + limit - now)))
         raise TrivetError(f"waited {limit:g} s for {what}; last seen: {seen}")
 
 

@@ -36,6 +36,8 @@ def tunable(cluster: Cluster, node: Node, image: DiskImage, generation: int) -> 
     assert vm
     if taken := sorted(_OURS & vm.options.keys()):
         raise InputError(f"{node.name}: vm.options cannot set {', '.join(taken)}, which trivet sets")
+    if "cipassword" in vm.options:
+        raise InputError(f"{node.name}: vm.options cannot set cipassword, which Proxmox never shows again; use a key")
     if closed := sorted(_ROOT_ONLY & vm.options.keys()):
         raise InputError(
             f"{node.name}: Proxmox lets no token set {', '.join(closed)}; use `qm set` in place of vm.options"

@@ -25,9 +25,13 @@ def roll(p: Planning, action: str, seen: Seen, change: Change, *, deferred: bool
 
 
 def _in_rolling_order(p: Planning) -> list[Seen]:
-    """A voter that is down goes first: that costs nothing, and the change may be its cure."""
-    running = [each for each in p.managed if each.condition is Condition.CONFIGURED]
-    return sorted(running, key=lambda e: (not e.is_voter, e.name in p.quorum.healthy, e.name == p.world.etcd.leader))
+    """A node that is down goes first among its kind: that costs nothing, and the change may be its cure."""
+
+    def rank(seen: Seen) -> tuple[bool, bool, bool]:
+        serves = seen.name in p.quorum.healthy if seen.is_voter else not seen.kube or seen.kube.ready
+        return not seen.is_voter, serves, seen.name == p.world.etcd.leader
+
+    return sorted((each for each in p.managed if each.condition is Condition.CONFIGURED), key=rank)
 
 
 def upgrade_systems(p: Planning) -> None:

@@ -104,7 +104,7 @@ def await_the_rest(p: Planning) -> None:
         awaited = p.planned(Action.AWAIT_READY, each.name)
         if not awaited and (reason := unreadiness(each, p.world, p.stages, p.expects_ready)):
             awaited = p.draft.add(Step(Action.AWAIT_READY, each.name, reason), after=before)
-        if each.kube and each.kube.cordoned_by_us and each.node.manage:
+        if each.kube and each.kube.cordoned_by_us and each.node.manage and not p.planned(Action.UNCORDON, each.name):
             step = Step(Action.UNCORDON, each.name, "an interrupted run left it cordoned")
             p.draft.add(step, after=[*before, awaited])
     if p.world.endpoint_problem or not p.world.api_is_up:
