@@ -181,10 +181,9 @@ class K0s(Linux):
         address, setup = machine.address, self.wanted(node)
         assert address
         member = next((each for each in await self.etcd_members(through) if each.address == address), None)
-        if member and not member.name:
-            # It has been added, and is about to start. Stopped now, it would leave a voter that never votes.
-            if (await self.shells.ask(address, {"it": service.is_joining(1)}))["it"]:
-                raise NotYetError("it is joining")
+        # One that has been added is about to start. Stopped now, it would leave a voter that never votes.
+        if member and not member.name and (await self.shells.ask(address, {"it": service.IS_JOINING}))["it"]:
+            raise NotYetError("it is joining")
         if member:
             await etcd.remove(self.shells, through, member)
         # Straight to that controller, so that a join does not depend on the load balancer.

@@ -95,10 +95,7 @@ def awaiting_kubelet() -> list[str]:
     ]
 
 
-def is_joining(minutes: int) -> str:
-    return f"systemctl is-active --quiet k0scontroller && find {TOKEN} -mmin -{minutes}"
-
-
+IS_JOINING = f"systemctl is-active --quiet k0scontroller && find {TOKEN} -mmin -1"
 LAST_WORDS = "journalctl -u k0scontroller -u k0sworker -n 2 -o cat --no-pager"
 
 REMOVING = (

@@ -53,7 +53,11 @@ def _apply(folder: LabFolder, record: Record) -> int:
         # Ctrl-C reaches the apply too, which stops at a safe point; we wait for that.
         interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
         terminate = signal.signal(signal.SIGTERM, lambda *_: process.terminate())
-        status = process.wait()
+        while (status := process.poll()) is None:
+            if not control.supervisor_pid(folder):  # `lab down` meanwhile; the apply would wait out its deadlines
+                process.kill()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(1)
         signal.signal(signal.SIGINT, interrupt)
         signal.signal(signal.SIGTERM, terminate)
     return status if status >= 0 else 1

@@ -28,7 +28,14 @@ def prepare(folder: LabFolder, cluster: Cluster) -> Record:
     """Starts the lab if it is not up, and gives it what the file now takes for granted."""
     if cluster.path.resolve().is_relative_to(folder.path):
         raise InputError(f"{cluster.path} is the lab's own copy; name the original")
-    system.require_system_programs(*(["dig"] if cluster.dns else []))
+    has_balancers = any(node.is_balancer for node in cluster.nodes)
+    needed = {
+        "dig": cluster.dns,
+        "curl": cluster.k0s or has_balancers,
+        "haproxy": has_balancers,
+        "keepalived": has_balancers,
+    }
+    system.require_system_programs(*(name for name, is_needed in needed.items() if is_needed))
     digests = {str(path): digest_of(path) for path in rehearsal.inputs(cluster)}
     site = survey(cluster)
     tools = asyncio.run(find_tools(cluster, folder))

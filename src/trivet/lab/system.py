@@ -20,7 +20,7 @@ _DEBIAN_PACKAGES = {
     "runc": "runc",
     "busybox": "busybox-static",
 }
-_FOR_SOME_FILES = {"dig": "bind9-dnsutils"}
+_FOR_SOME_FILES = {"dig": "bind9-dnsutils", "curl": "curl", "haproxy": "haproxy", "keepalived": "keepalived"}
 _CNI_FOLDERS = (Path("/usr/lib/cni"), Path("/usr/libexec/cni"), Path("/opt/cni/bin"))
 
 

@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 
-
 ALONE = "exec 9>/run/trivet.lock; flock 9"
 """Makes a script wait for one that an interrupted run left running."""
 
