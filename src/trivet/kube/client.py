@@ -49,6 +49,14 @@ class Kube:
         except KubeError as error:
             raise UnreachableError(str(error)) from error
 
+    async def started_at(self, server: str) -> str | None:
+        """Differs after each start of that server, which its identity Lease does not. None if it does not say."""
+        try:
+            lines = (await self._send(server, "GET", "/metrics/slis", timeout=_PROBE_SECONDS)).text.splitlines()
+        except KubeError:
+            return None
+        return next((line for line in lines if line.startswith("process_start_time_seconds ")), None)
+
     async def get(self, path: str) -> Object | None:
         try:
             return await self.request("GET", path)

@@ -2,13 +2,6 @@
 
 from trivet.engine.activity import Activity, NotYetError
 from trivet.kube.client import Kube
-from trivet.kube.lease import LEASES
-
-
-async def api_instance(kube: Kube, node: str) -> str | None:
-    """Differs after each start of that node's API server."""
-    selector = f"apiserver.kubernetes.io/identity=kube-apiserver,kubernetes.io/hostname={node}"
-    return next((each["spec"].get("holderIdentity") for each in await kube.items(LEASES, labelSelector=selector)), None)
 
 
 async def await_pod(kube: Kube, name: str, version: str, activity: Activity) -> None:

@@ -163,11 +163,12 @@ async def _through_restart(c: Context, activity: Activity, change: Change, act: 
     if change.stops_etcd:
         await step_aside(c, activity)
     is_serving = change.restarts_api and c.world.seen[name].api_version
-    old = is_serving and await activity.wait_for("the API", lambda: control_plane.api_instance(c.kube, name))
+    server = c.observer.api_url(c.address_of(name))
+    old = is_serving and await activity.wait_for(f"the API server of {name}", lambda: c.kube.started_at(server))
     await activity.wait_for(f"{name} to take its config", act)
 
     async def restarted() -> None:
-        if await control_plane.api_instance(c.kube, name) == old:
+        if await c.kube.started_at(server) == old:
             raise NotYetError("the old one still runs")
 
     if old:  # or the old one would pass for ready, and the next node's would stop along with it
