@@ -16,6 +16,7 @@ from trivet.errors import TrivetError
 from trivet.lab.http import Handler, Request, Response
 from trivet.lab.providers import cloudflare, digitalocean
 from trivet.lab.providers.hosting import HostedZone, Hosting
+from trivet.lab.providers.technitium import Technitium
 from trivet.lab.providers.updates import UpdateServer
 from trivet.lab.providers.zone import Zone
 
@@ -35,6 +36,7 @@ class Providers:
     def __init__(self, web: "Web", stack: AsyncExitStack, folder: Path) -> None:
         self._web, self._stack, self._folder = web, stack, folder
         self._digitalocean, self._cloudflare = digitalocean.DigitalOcean(), cloudflare.Cloudflare()
+        self._technitium: dict[str, Technitium] = {}
         self._updates = UpdateServer(partial(self._log, "UPDATE"))
         self._listening: set[tuple[str, int]] = set()
         self._zones: dict[str, Zone] = {}
@@ -74,7 +76,12 @@ class Providers:
             self._updates.keys[origin] = dns.tsig.Key(hosted.key_name, hosted.secret, hosted.algorithm)
             await self._listen(await self._web.claim(hosted.server), hosted.port)
         elif hosted.provider == "technitium":
-            raise TrivetError("TECHNITIUM")
+            if (url := hosted.server.rstrip("/")) not in self._technitium:
+                self._technitium[url] = Technitium(self._folder / f"technitium-{len(self._technitium)}", url)
+                self._stack.push_async_callback(self._technitium[url].server.aclose)
+            zones = self._technitium[url].zones
+            self._technitium[url].grant(origin, hosted.secret)
+            await self._mount(url, self._technitium[url].handle)
         elif hosted.provider == "cloudflare":
             zones = self._cloudflare.zones
             await self._mount(cloudflare.URL, self._cloudflare.handle)
