@@ -1,5 +1,160 @@
 """`trivet dns`."""
 
+import contextlib
+import os
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from trivet.cli.options import DEFAULT_FILE, File, Json, Yes
+from trivet.cli.output import columns, counted, say, show, show_json
+from trivet.errors import InputError, TrivetError
+
+if TYPE_CHECKING:
+    from trivet.jobs.technitium.recover import AwaitService, Recovery
+    from trivet.jobs.technitium.report import Report
+    from trivet.jobs.technitium.setup import Setup
+
 app = typer.Typer(help="Replicated DNS.", no_args_is_help=True)
+
+Primary = Annotated[
+    str | None,
+    typer.Option(
+        metavar="URL", help="Its API, in place of a cluster file. Log in with TECHNITIUM_USER and TECHNITIUM_PASSWORD."
+    ),
+]
+Replicas = Annotated[list[str] | None, typer.Option(metavar="URL", help="A replica's API. Repeatable.")]
+Authority = Annotated[Path | None, typer.Option(metavar="FILE", help="The CA of those URLs, in PEM.")]
+
+
+@app.command()
+def status(
+    file: File = DEFAULT_FILE,
+    primary: Primary = None,
+    replica: Replicas = None,
+    cacert: Authority = None,
+    json: Json = False,
+) -> None:
+    """Compare the zones and their serials on every server."""
+    import asyncio
+
+    from trivet.jobs.technitium.sync import look
+
+    async def looked() -> "Report":
+        async with _servers(file, primary, replica, cacert) as (setup, _):
+            return await look(setup)
+
+    report = asyncio.run(looked())
+    if json:
+        show_json(report.to_json())
+    else:
+        _show_servers(report)
+        if report.changes:
+            show(f"`trivet dns sync` would make {counted(len(report.changes), 'change')}.")
+    report.require_success()
+
+
+@app.command()
+def sync(
+    file: File = DEFAULT_FILE,
+    primary: Primary = None,
+    replica: Replicas = None,
+    cacert: Authority = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would change, and write nothing.")] = False,
+    json: Json = False,
+) -> None:
+    """Bring the replicas in step with the primary, and keep them so."""
+    import asyncio
+
+    from trivet.jobs.technitium import sync as reconciler
+
+    async def synced() -> "Report":
+        async with _servers(file, primary, replica, cacert) as (setup, _):
+            return await (reconciler.look(setup) if dry_run else reconciler.sync(setup, say))
+
+    report = asyncio.run(synced())
+    if json:
+        show_json(report.to_json())
+    elif not report.dangers:
+        for line in report.changes if dry_run else ():
+            show(line)
+        for note in report.notes:
+            show(f"note: {note}")
+        if report.changes or not report.problems:
+            count = counted(len(report.changes), "change")
+            show(f"{'Would make' if dry_run else 'Made'} {count}." if report.changes else "Nothing to do.")
+    if not dry_run:
+        report.require_success()
+    report.require_safe()
+    if unknown := [*report.failures, *(str(each.error) for each in report.servers if each.error)]:
+        raise TrivetError("\n".join(unknown))
+
+
+@app.command()
+def recover(
+    file: File = DEFAULT_FILE,
+    primary: Primary = None,
+    replica: Replicas = None,
+    cacert: Authority = None,
+    yes: Yes = False,
+) -> None:
+    """Rebuild a primary that has lost its data from the replicas."""
+    import asyncio
+
+    from trivet.cli.plans import answer_to
+    from trivet.jobs.technitium import recover as recovery
+
+    def agrees(planned: "Recovery") -> bool:
+        show("\n".join(planned.lines()))
+        return yes or answer_to("Go on? [y/N]", "--yes").lower() in ("y", "yes")
+
+    async def recovered() -> "Report | None":
+        async with _servers(file, primary, replica, cacert) as (setup, await_service):
+            return await recovery.recover(setup, agrees, say, await_service)
+
+    if report := asyncio.run(recovered()):
+        _show_servers(report)
+        report.require_success()
+    else:
+        show("Nothing to recover: the replicas hold nothing that the primary has lost.")
+
+
+@contextlib.asynccontextmanager
+async def _servers(
+    file: Path, primary: str | None, replicas: list[str] | None, cacert: Path | None
+) -> AsyncIterator[tuple["Setup", "AwaitService | None"]]:
+    if primary is None and not replicas and not cacert:
+        from trivet import load
+        from trivet.dns import access, commands
+        from trivet.session import connect
+
+        access.section(cluster := load(file))
+        async with connect(cluster) as session:
+            yield access.setup(session, await commands.deployed(session)), commands.service_waiter(session, say)
+        return
+
+    from trivet.jobs.technitium.client import Login
+    from trivet.jobs.technitium.direct import servers_at, trusting
+    from trivet.jobs.technitium.setup import FIRST_USER, Logins, Setup
+    from trivet.secrets.scrub import remember
+
+    if primary is None or not replicas:
+        raise InputError("without a cluster file, give --primary URL and at least one --replica URL")
+    if not (password := os.environ.get("TECHNITIUM_PASSWORD")):
+        raise InputError("set TECHNITIUM_PASSWORD, and TECHNITIUM_USER unless that is admin")
+    login = Login(os.environ.get("TECHNITIUM_USER") or FIRST_USER, remember(password))
+    async with servers_at([primary, *replicas], verify=trusting(cacert)) as (first, *rest):
+        yield Setup(first, rest, Logins(login)), None
+
+
+def _show_servers(report: "Report") -> None:
+    rows = [["SERVER", "ROLE", "VERSION", "ZONES", "STATE"]]
+    for each in report.servers:
+        states = [each.trouble] if each.trouble else ["in step"] if each.behind == {} else []
+        states += ["has lost data"] * bool(each.is_primary and report.dangers)
+        states += ["answers no client"] * (not each.serving and not each.error)
+        role, zones = "primary" if each.is_primary else "replica", "-" if each.error else str(len(each.serials))
+        rows.append([each.name, role, each.version or "-", zones, "; ".join(states) or "up"])
+    show("\n".join([*columns(rows), *(f"note: {note}" for note in report.notes)]))

@@ -1,0 +1,99 @@
+"""From how the servers stand, to what a plan says of them. Pure."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from trivet.cluster.feature import Reading
+from trivet.dns.access import SYNC
+from trivet.dns.servers import NAME, Deployed
+from trivet.engine.plan import Disruption, Draft, Step
+from trivet.errors import UnreachableError
+from trivet.jobs.technitium.report import Report
+from trivet.spec import Dns
+
+_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Seen:
+    deployed: Deployed
+    report: Report
+
+
+def weighed(deploy: Step, dns: Dns, seen: Seen | None, listed: Mapping[str, Any], *, restarts: bool) -> Step:
+    """With what it costs."""
+    if elsewhere := {each["namespace"] for each in listed.get("objects", ())} - {dns.namespace, ""}:
+        reason = f"moves from the namespace {min(elsewhere)}, where its volumes stay: the new servers start empty"
+        return replace(deploy, reason=reason, disruption=Disruption.DESTROY, loses=(NAME,))
+    # Kubernetes starts with the last server, whatever the state of the others, and waits for it to be ready again.
+    pods = [each for each in seen.deployed.pods if each.has_volume] if seen else []
+    if restarts and pods and [each for each in pods if each.is_ready] == pods[-1:]:
+        return replace(deploy, reason=f"restarts {pods[-1].name}, the only server that answers", downtime=True)
+    return deploy
+
+
+def refusals(dns: Dns, seen: Seen | None) -> list[str]:
+    wanted = _numbers(str(dns.version))
+    if wanted < (14,):
+        return [f"dns.version is {dns.version}, but replication needs Technitium 14 or later"]
+    return [
+        f"{each.name} runs Technitium {each.version}, whose files {dns.version} may not read; raise dns.version again"
+        for each in (seen.report.servers if seen else ())
+        if each.version and _numbers(each.version) > wanted
+    ][:1]
+
+
+def plan_sync(draft: Draft, deploy: Step | None, seen: Seen | None) -> None:
+    if not seen:
+        draft.add(Step(SYNC, NAME, "once the servers run", deferred=not deploy), after=[deploy])
+        return
+    report, pods = seen.report, seen.deployed.pods
+    draft.notes += [*report.notes, *_sharing(seen.deployed)]
+    if report.dangers:
+        # Nodes can still be mended meanwhile; the run ends refused.
+        (draft.notes if draft.steps else draft.refusals).append(report.refusal)
+        return
+    is_whole, is_rejected = True, False
+    for pod, standing in zip(pods, report.servers, strict=True):
+        if standing.error and (pod.is_stranded or not (pod.trouble or deploy)):
+            is_whole, is_rejected = False, is_rejected or not isinstance(standing.error, UnreachableError)
+            draft.unknown(pod.name, str(standing.error))
+            if not is_rejected and not (pod.is_stranded and pod.node):
+                draft.unsettled(pod.name)
+    can_go_on = not (pods[0].is_stranded or report.failures and not is_whole)
+    has_former_login = is_whole and "former-password" in seen.deployed.secret
+    reason = (
+        "after that change"
+        if deploy
+        else "the servers are not in step"
+        if report.changes
+        else (None if is_rejected else seen.deployed.lack) or ("the former login is still stored" * has_former_login)
+    )
+    if reason and can_go_on:
+        more = [f"and {len(report.changes) - _SHOWN} more"] * (len(report.changes) > _SHOWN)
+        draft.then(Step(SYNC, NAME, reason, details=(*report.changes[:_SHOWN], *more)))
+
+
+def reading(dns: Dns, seen: Seen | None) -> Reading:
+    if not seen:
+        return Reading(NAME, "not deployed", False)
+    report, pods = seen.report, seen.deployed.pods
+    problems = [report.refusal.replace("\n", "; ")] if report.dangers else report.problems
+    problems = problems or list(filter(None, [seen.deployed.lack]))
+    zones = max(len(each.serials) for each in report.servers)
+    text = f"{sum(each.is_ready for each in pods)} of {len(pods)} servers answer at {dns.address}"
+    text = "; ".join([text, *(problems or [f"{zones} zone{'s' * (zones != 1)} in step"])])
+    return Reading(NAME, text, not problems, report.to_json())
+
+
+def _sharing(deployed: Deployed) -> list[str]:
+    hosts = Counter(each.host for each in deployed.pods if each.host)
+    return [f"{count} DNS servers share the host {host}" for host, count in hosts.items() if count > 1]
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    """The server calls 14.3.0 14.3."""
+    parts = version.removeprefix("v").partition("-")[0].split(".")
+    return tuple(int(each) for each in [*parts, "0", "0"][:3])

@@ -1,0 +1,153 @@
+"""The servers of the cluster's DNS: their names, and how Kubernetes sees them."""
+
+import asyncio
+import base64
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+
+from trivet.identity import ZONE
+from trivet.jobs.technitium.client import API_PORT
+from trivet.kube.client import Kube, Object
+from trivet.spec import Dns
+
+NAME = "dns"
+"""Of the StatefulSet and of the Service that clients ask."""
+JOB = "trivet-dns"
+"""Of the CronJob, and of the Secret with the login."""
+VOLUME = "data"
+SELECTOR = {"app.kubernetes.io/name": "technitium", "app.kubernetes.io/instance": NAME}
+
+_SCHEDULING = timedelta(minutes=2)
+
+
+def names(dns: Dns) -> list[str]:
+    """The primary first."""
+    return [f"{NAME}-{index}" for index in range(dns.servers)]
+
+
+def claim_of(name: str) -> str:
+    return f"{VOLUME}-{name}"
+
+
+def url(dns: Dns, index: int) -> str:
+    """From inside the cluster."""
+    return f"http://{names(dns)[index]}.{dns.namespace}.svc:{API_PORT}"
+
+
+def path(dns: Dns, resource: str) -> str:
+    return f"/api/v1/namespaces/{dns.namespace}/{resource}"
+
+
+@dataclass(frozen=True)
+class Pod:
+    name: str
+    address: str | None
+    """Of its own Service."""
+    own_address: str | None = None
+    node: str | None = None
+    host: str | None = None
+    trouble: str | None = None
+    """Why it cannot be asked."""
+    is_stranded: bool = False
+    """Its node is down, or none will take it: waiting does not help."""
+    is_ready: bool = False
+    has_volume: bool = False
+
+
+@dataclass(frozen=True)
+class Deployed:
+    pods: tuple[Pod, ...]
+    is_updated: bool
+    has_address: bool
+    secret: Mapping[str, str] = field(repr=False)
+
+    @property
+    def lack(self) -> str | None:
+        """What is still worth waiting for."""
+        awaited = [each for each in self.pods if not each.is_stranded]
+        for each in awaited:
+            if each.trouble or not each.is_ready:
+                return each.trouble or f"{each.name} answers no client yet"
+        if not self.is_updated and len(awaited) == len(self.pods):
+            return "not every server has been updated"
+        return None if self.has_address else f"no load balancer has given the Service {NAME} its address"
+
+
+async def claims(kube: Kube, dns: Dns) -> dict[str, Object]:
+    return await _by_name(kube, path(dns, "persistentvolumeclaims"))
+
+
+async def find(kube: Kube, dns: Dns) -> Deployed:
+    # First, so that pods which were seen before an update began cannot pass for its result.
+    owner = await kube.get(f"/apis/apps/v1/namespaces/{dns.namespace}/statefulsets/{NAME}")
+    pods, services, volumes, nodes = await asyncio.gather(
+        _by_name(kube, path(dns, "pods"), labelSelector=",".join(map("=".join, SELECTOR.items()))),
+        _by_name(kube, path(dns, "services")),
+        claims(kube, dns),
+        _by_name(kube, "/api/v1/nodes"),
+    )
+    stored = (await kube.get(path(dns, f"secrets/{JOB}")) or {}).get("data") or {}
+    given = services[NAME]["status"]["loadBalancer"].get("ingress", []) if NAME in services else []
+    return Deployed(
+        tuple(
+            _pod(name, pods.get(name), services.get(name), volumes.get(claim_of(name)), nodes) for name in names(dns)
+        ),
+        owner is not None and _is_updated(owner, pods),
+        any(each.get("ip") == str(dns.address) for each in given),
+        {key: base64.b64decode(value).decode() for key, value in stored.items()},
+    )
+
+
+async def _by_name(kube: Kube, collection: str, **query: str) -> dict[str, Object]:
+    return {each["metadata"]["name"]: each for each in await kube.items(collection, **query)}
+
+
+def _is_updated(owner: Object, pods: Mapping[str, Object]) -> bool:
+    status = owner.get("status") or {}
+    revisions = {each["metadata"]["labels"].get("controller-revision-hash") for each in pods.values()}
+    is_seen = status.get("observedGeneration", 0) >= owner["metadata"]["generation"]
+    return bool(is_seen and revisions == {status.get("updateRevision")})
+
+
+def _pod(
+    name: str, pod: Object | None, service: Object | None, claim: Object | None, nodes: Mapping[str, Object]
+) -> Pod:
+    address, has_volume = (
+        service["spec"]["clusterIP"] if service else None,
+        bool(claim and claim["spec"].get("volumeName")),
+    )
+    if not pod:
+        return Pod(name, address, trouble=f"{name} has no pod", has_volume=has_volume)
+    node = nodes.get(pod["spec"].get("nodeName"))
+    trouble, is_stranded = _trouble(pod, node)
+    return Pod(
+        name,
+        address,
+        pod["status"].get("podIP"),
+        pod["spec"].get("nodeName"),
+        node["metadata"].get("labels", {}).get(ZONE) if node else None,
+        f"{name} {trouble}" if trouble else None,
+        is_stranded,
+        not trouble and _condition(pod, "Ready").get("status") == "True",
+        has_volume,
+    )
+
+
+def _trouble(pod: Object, node: Object | None) -> tuple[str | None, bool]:
+    if node and _condition(node, "Ready").get("status") != "True":
+        return f"is on {node['metadata']['name']}, which is not ready", True
+    if pod["metadata"].get("deletionTimestamp"):
+        return "is stopping", False
+    if (scheduled := _condition(pod, "PodScheduled")).get("status") == "False":
+        waited = datetime.now(UTC) - datetime.fromisoformat(scheduled["lastTransitionTime"])
+        return f"has no node: {scheduled.get('message')}", waited > _SCHEDULING
+    containers = pod["status"].get("containerStatuses") or []
+    if containers and all(each.get("started") for each in containers):
+        return None, False
+    causes = [each["state"]["waiting"] for each in containers if "waiting" in each["state"]]
+    return " ".join(["is starting", *(f"({': '.join(reversed(each.values()))})" for each in causes)]), False
+
+
+def _condition(item: Object, kind: str) -> Object:
+    return next((each for each in item["status"].get("conditions") or [] if each["type"] == kind), {})
