@@ -1,18 +1,27 @@
 """What this package adds to a plan, and to `trivet render`."""
 
 from trivet.cluster.feature import Feature, Session
+from trivet.records import job
+from trivet.records.feature import Records
+from trivet.records.names import names_in
 from trivet.secrets.lookup import Secrets
 from trivet.spec import Cluster
+from trivet.spec.yamlio import dump
 
 
 def unbuilt(cluster: Cluster) -> list[str]:
-    present = {"records": cluster.records}
-    return [key for key, value in present.items() if value]
-
-
-def features(session: Session) -> list[Feature]:
     return []
 
 
+def features(session: Session) -> list[Feature]:
+    return [Records(session)]
+
+
 async def rendered(cluster: Cluster, secrets: Secrets) -> dict[str, str]:
-    return {}
+    objects = job.objects(cluster, secrets, [name for name in names_in(cluster) if name.is_public])
+    if not objects:
+        return {}
+    files = {"kubernetes/records.yaml": dump(*objects)}
+    if cluster.monitoring and cluster.monitoring.pushgateway:
+        files["alerts.yaml"] = dump({"groups": [{"name": job.NAME, "rules": [job.alert(cluster)]}]})
+    return files
