@@ -9,7 +9,7 @@ from trivet.secrets.lookup import Secrets
 from trivet.session import PARTS
 from trivet.spec import Cluster
 from trivet.spec.yamlio import dump, parse_documents
-from trivet.talos.render import Renderer, program_for
+from trivet.talos.render import Renderer, writer_for
 from trivet.talos.talosctl import Talosctl
 
 _ALERTS = "alerts.yaml"
@@ -19,7 +19,7 @@ async def rendered(cluster: Cluster, secrets: Secrets) -> dict[str, str]:
     """The text of each file, by its path under the output folder."""
     files: dict[str, str] = {}
     if cluster.talos:
-        configs = await Renderer(cluster, secrets, Talosctl(program_for(cluster))).validated()
+        configs = await Renderer(cluster, secrets, Talosctl(writer_for(cluster))).validated()
         files |= {f"talos/{name}.yaml": config.text for name, config in configs.items()}
     if cluster.k0s:
         files |= k0s.rendered(cluster, secrets)

@@ -92,7 +92,7 @@ def url(*schemes: str) -> Callable[[Any], str]:
     return parse
 
 
-def _mac(value: Any) -> str:
+def mac(value: Any) -> str:
     written = text(value).strip().lower()
     if not re.fullmatch(r"[0-9a-f]{2}([:-]?[0-9a-f]{2}){5}|[0-9a-f]{4}(\.[0-9a-f]{4}){2}", written):
         raise Invalid(f"{written[:40]!r} is not a MAC address; write six pairs, as in 02:00:00:00:00:11")
@@ -118,5 +118,5 @@ NameOrAddress = Annotated[str, Parsed(host, "name or address")]
 CertificateName = Annotated[str, Parsed(_certificate_name, "name or address")]
 HttpsUrl = Annotated[str, Parsed(url("https"), "URL")]
 WebUrl = Annotated[str, Parsed(url("https", "http"), "URL")]
-Mac = Annotated[str, Parsed(_mac, "MAC")]
+Mac = Annotated[str, Parsed(mac, "MAC")]
 Fingerprint = Annotated[str, Parsed(_fingerprint, "fingerprint")]

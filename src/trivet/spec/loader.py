@@ -22,7 +22,12 @@ _FOREIGN = {"clusterName": "talhelper", "apiVersion": "k0sctl"}
 
 def load(path: Path | str) -> Cluster:
     """Read and validate a cluster file, offline and without any secret. Raises SpecError with every problem."""
-    source = parse(read_text(Path(path)), str(path))
+    return load_text(read_text(Path(path)), path)
+
+
+def load_text(text: str, path: Path | str) -> Cluster:
+    """As if `text` were the file at `path`."""
+    source = parse(text, str(path))
     document = _only_document(source)
     path = Path(path).absolute()
     context = Context(source, path.parent)

@@ -88,7 +88,7 @@ def between(low: int, high: int) -> Parsed:
     return Parsed(lambda value: integer(value, low, high), "integer", type="integer", minimum=low, maximum=high)
 
 
-def _boolean(value: Any) -> bool:
+def boolean(value: Any) -> bool:
     written = text(value).strip().lower()
     if written not in _BOOLEANS:
         raise Invalid(f"{written[:40]!r} is not a boolean; write true or false")
@@ -176,7 +176,7 @@ def _sha256(value: Any) -> str:
 Text = Annotated[str, Parsed(_filled, "text", type=SCALAR)]
 AnyText = Annotated[str, Parsed(text, "text", type=SCALAR)]
 LongText = Annotated[str, Parsed(long_text, "text", type=SCALAR)]
-Boolean = Annotated[bool, Parsed(_boolean, "boolean", enum=[True, False, "yes", "no", "on", "off"])]
+Boolean = Annotated[bool, Parsed(boolean, "boolean", enum=[True, False, "yes", "no", "on", "off"])]
 Port = Annotated[int, between(1, 65535)]
 Size = Annotated[int, Parsed(_size, "size")]
 Duration = Annotated[int, Parsed(_duration, "duration")]

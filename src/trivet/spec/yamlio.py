@@ -19,6 +19,7 @@ _AMBIGUOUS = re.compile(
 )
 _OLD_LINE_BREAK = re.compile("[\x85\u2028\u2029]")
 _SAME_EVERYWHERE = re.compile(r"0x[0-9a-fA-F]+|-?[0-9]+\.[0-9]+")
+_LONGEST_IN_BRACKETS = 70
 _Emitter: Any = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
@@ -41,6 +42,12 @@ def dump(*documents: Any) -> str:
     return text
 
 
+def dump_for_people(*documents: Any) -> str:
+    """The same, with each short list or mapping of plain values on one line."""
+    text: str = yaml.dump_all(documents, Dumper=_Compact, sort_keys=False, allow_unicode=True, width=2**30)
+    return text
+
+
 class _Dumper(_Emitter):  # type: ignore[misc]
     def ignore_aliases(self, data: object) -> bool:
         return True
@@ -54,6 +61,16 @@ class _Dumper(_Emitter):  # type: ignore[misc]
         node = self.represent_data(int(number) if isinstance(number, int) else float(number))
         if _SAME_EVERYWHERE.fullmatch(number.text):
             node.value = number.text
+        return node
+
+
+class _Compact(_Dumper):
+    def represent_data(self, data: Any) -> Any:
+        node = super().represent_data(data)
+        if isinstance(data, dict | list):
+            items = list(data.values() if isinstance(data, dict) else data)
+            is_plain = all(not isinstance(each, dict | list) and "\n" not in str(each) for each in items)
+            node.flow_style = is_plain and len(str(data)) <= _LONGEST_IN_BRACKETS
         return node
 
 

@@ -31,7 +31,9 @@ class Bundle:
     @staticmethod
     def stored_in(store: Store) -> "Bundle":
         if "talos" not in store.data:
-            raise InputError(f"the secrets of {store.cluster_name} were not made for a Talos cluster")
+            raise InputError(
+                f"the secrets of {store.cluster_name} have no Talos keys; run `trivet import secrets FILE`"
+            )
         return Bundle(store.data["talos"])
 
     @staticmethod

@@ -63,6 +63,16 @@ class Config:
             value = value.get(key) if isinstance(value, dict) else None
         return value
 
+    def put(self, path: tuple[str, ...], value: Any) -> None:
+        """None removes the key."""
+        if value is None:
+            (self.at(*path[:-1]) or {}).pop(path[-1], None)
+            return
+        tree = self.main
+        for key in path[:-1]:
+            tree = tree.setdefault(key, {})
+        tree[path[-1]] = value
+
     @property
     def hostname(self) -> str | None:
         name: str | None = self.document("HostnameConfig").get("hostname") or self.at("machine", "network", "hostname")

@@ -1,6 +1,5 @@
 """Talos behind the Distribution interface."""
 
-import asyncio
 import base64
 import contextlib
 import hashlib
@@ -30,13 +29,13 @@ from trivet.programs.process import Hidden
 from trivet.secrets.certificates import Authority
 from trivet.secrets.lookup import Secrets
 from trivet.spec import Addressing, Cluster, Node, Version
-from trivet.talos import drift, etcd, factory
+from trivet.talos import drift, etcd, factory, reading
 from trivet.talos.batch import Batcher
 from trivet.talos.bundle import Bundle
 from trivet.talos.config import COMPONENTS, Config
 from trivet.talos.hardware import Hardware, describe
 from trivet.talos.links import link_of
-from trivet.talos.render import Renderer, program_for
+from trivet.talos.render import Renderer, program_for, writer_for
 from trivet.talos.talosctl import Talosctl, TalosError
 
 _SLOW = 330  # an upgrade pulls its image, and leaving etcd retries for five minutes, before the call returns
@@ -52,7 +51,7 @@ class Talos:
         self._cluster = cluster
         self.bundle = Bundle.stored_in(secrets.store)
         self.talosctl = Talosctl(program_for(cluster), lambda: self.bundle.run_talosconfig)
-        self._renderer = Renderer(cluster, secrets, self.talosctl)
+        self._renderer = Renderer(cluster, secrets, Talosctl(writer_for(cluster)))
         self._batcher = Batcher(self.talosctl)
         self._voter_addresses = {str(node.address) for node in cluster.voters}
         self._macs: dict[str, str | None] = {}
@@ -133,20 +132,12 @@ class Talos:
     async def _observe_configured(self, address: str) -> Machine:
         if address in self._voter_addresses:
             self._batcher.gateway = address
-        stored, versions, extensions = await asyncio.gather(
-            self._batcher.ask(address, "get", "machineconfig", "v1alpha1", "--output", "json"),
-            self._batcher.ask(address, "version", "--json"),
-            self._batcher.ask(address, "get", "extensions", "--output", "json", may_be_empty=True),
-        )
-        if not stored or not versions:
-            raise UnreachableError(f"{address} has not loaded its config yet")
-        config = Config.parse(stored[0]["spec"])
-        layers = {each["spec"]["metadata"]["name"]: each["spec"]["metadata"].get("version") for each in extensions}
-        live = drift.Live(config, Version.parse(versions[0]["version"]["tag"]), layers.get("schematic"))
+        live = await reading.live(self._batcher, address)
+        config = live.config
         machine = Machine(
             State.CONFIGURED,
             address,
-            name=config.hostname or (await self.talosctl.resources(address, "hostname"))["hostname"]["hostname"],
+            name=await reading.name(self.talosctl, address, config),
             is_voter=config.is_voter,
             system=f"Talos {live.version}",
             kubernetes=drift.stage_versions(config),
@@ -177,6 +168,8 @@ class Talos:
         if isinstance(live := machine.live, drift.Live):
             wanted = await self._wanted(node)
             if node.manage:
+                if not live.is_as_we_write and drift.compare(node, live, wanted).reconfigure:
+                    live = replace(live, config=await self._renderer.canonical(live.config))
                 return drift.compare(node, live, wanted)
             return Difference(objections=tuple(drift.disagreement(node.name, live.config, wanted)))
         try:
@@ -241,7 +234,7 @@ class Talos:
 
     async def reconfigure(self, node: Node, machine: Machine, change: Change) -> None:
         assert isinstance(machine.live, drift.Live) and machine.address
-        config = (await self._wanted(node)).with_versions(machine.live.config.versions)
+        config = drift.to_apply(machine.live, await self._wanted(node))
         # Staged, the change still shows as drift if we are killed before the reboot.
         reboots = change.disruption is Disruption.REBOOT
         await self._apply(machine, config, "staged" if reboots else "no-reboot")

@@ -9,6 +9,7 @@ from trivet.spec import Node, Version
 from trivet.spec.version import KUBERNETES_BY_TALOS, show_release
 from trivet.talos import factory
 from trivet.talos.config import Config, version_in
+from trivet.talos.spelling import LINK_KINDS, as_spelled_by
 
 # No component may be newer than an API server that it could talk to.
 STAGES = (
@@ -42,7 +43,7 @@ _NETWORK_ADDONS = _paths("cluster", "network.cni.name proxy.disabled")
 _DEFAULTS = {None, False, "flannel"}
 _ENDPOINT = ("cluster", "controlPlane", "endpoint")
 _API_SERVER = _paths("cluster", "apiServer acceptedCAs controlPlane.localAPIServerPort")
-_NETWORK_KINDS = ("Link", "Bond", "Bridge", "VLAN", "DHCP", "Layer2VIP", "Network", "Ethernet", "Wireguard")
+_NETWORK_KINDS = (*LINK_KINDS, "Network")
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Live:
     config: Config
     version: Version
     schematic: str | None
+    is_as_we_write: bool = True
 
 
 def stage_versions(config: Config) -> dict[str, Version]:
@@ -58,9 +60,13 @@ def stage_versions(config: Config) -> dict[str, Version]:
     return {stage: min(each) for stage, each in found.items() if each and (config.is_voter or stage == "kubelet")}
 
 
+def to_apply(live: Live, wanted: Config) -> Config:
+    """Applying a new Kubernetes version along with other drift would be an upgrade in no order."""
+    return as_spelled_by(live.config, wanted).with_versions(live.config.versions)
+
+
 def compare(node: Node, live: Live, wanted: Config) -> Difference:
-    # Applying a new Kubernetes version along with other drift would be an upgrade in no order.
-    old, new = live.config.flattened(), wanted.with_versions(live.config.versions).flattened()
+    old, new = live.config.flattened(), to_apply(live, wanted).flattened()
     changed = diff.changed_paths(old, new)
     image = wanted.at("machine", "install", "image") or ""
     objections = [

@@ -6,7 +6,7 @@ import io
 import json
 import re
 import ssl
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +28,7 @@ _BOARDS = {
     "orangepi-r1-plus-lts radxa-zero-3e rock3b rock4cplus rock4se rock5a rock5b rock5t rock64 rockpi4 rockpi4c "
     "rockpro64 turingrk1",
 }
-_OVERLAYS = {board: image for image, boards in _BOARDS.items() for board in boards.split()}
+OVERLAYS = {board: image for image, boards in _BOARDS.items() for board in boards.split()}
 
 # The factory hashes its own struct, so the order of fields is its order. None stands for any value.
 _LAYOUT: dict[str, Any] = {
@@ -86,6 +86,13 @@ def schematic_from(settings: Mapping[str, Any]) -> Schematic:
     return _schematic(json.dumps(settings))
 
 
+def known_part(settings: Any, layout: dict[str, Any] | None = _LAYOUT) -> Any:
+    """Without the keys that the factory does not have."""
+    if layout is None or not isinstance(settings, dict):
+        return settings
+    return {key: known_part(each, layout[key]) for key, each in settings.items() if key in layout and each is not None}
+
+
 @functools.cache
 def _schematic(settings: str) -> Schematic:
     ordered = _in_order(json.loads(settings), _LAYOUT, "schematic")
@@ -125,13 +132,14 @@ def schematic_of(node: Node) -> Schematic:
         return schematic_from(talos.schematic)
     # Nothing else can tell us the address of such a VM.
     needed = [GUEST_AGENT] if node.addressing is Addressing.DHCP else []
-    customization = {
-        "extraKernelArgs": talos.kernel_args,
-        "systemExtensions": {"officialExtensions": list(dict.fromkeys([*talos.extensions, *needed]))},
-    }
-    if talos.board and talos.board not in _OVERLAYS:
-        raise InputError(f"{node.name}: there is no board {talos.board!r}; {suggest(talos.board, _OVERLAYS)}")
-    overlay = {"image": _OVERLAYS[talos.board], "name": talos.board} if talos.board else {}
+    if talos.board and talos.board not in OVERLAYS:
+        raise InputError(f"{node.name}: there is no board {talos.board!r}; {suggest(talos.board, OVERLAYS)}")
+    return schematic_with(list(dict.fromkeys([*talos.extensions, *needed])), talos.kernel_args, talos.board)
+
+
+def schematic_with(extensions: Sequence[str], kernel_args: Sequence[str], board: str | None) -> Schematic:
+    customization = {"extraKernelArgs": kernel_args, "systemExtensions": {"officialExtensions": extensions}}
+    overlay = {"image": OVERLAYS[board], "name": board} if board else {}
     return schematic_from({"overlay": overlay, "customization": customization})
 
 

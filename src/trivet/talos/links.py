@@ -12,7 +12,7 @@ from trivet.talos.config import Config, Document
 ALIAS = "uplink"
 """What patches call the node's link, unless `interface` names it."""
 
-_FIRST_WITH_DOCUMENTS = (1, 12)
+FIRST_WITH_DOCUMENTS = (1, 12)
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Link:
     addresses: list[str]
     gateways: list[str]
     vip: str | None
+    mtu: int | None
 
 
 def link_of(cluster: Cluster, node: Node, mac: str | None = None) -> Link | None:
@@ -47,6 +48,7 @@ def link_of(cluster: Cluster, node: Node, mac: str | None = None) -> Link | None
         addresses=[with_prefix(cluster, each) for each in static],
         gateways=[gateway for each in static if (gateway := gateway_for(cluster, each))],
         vip=str(vip) if vip else None,
+        mtu=chosen.mtu if chosen else None,
     )
 
 
@@ -55,7 +57,7 @@ def add_network(config: Config, cluster: Cluster, node: Node, mac: str | None) -
     link = link_of(cluster, node, mac)
     nameservers = [str(each) for each in cluster.network.nameservers] if cluster.network else []
     time_servers = [str(each) for each in cluster.network.time_servers] if cluster.network else []
-    if node.talos.contract >= _FIRST_WITH_DOCUMENTS:
+    if node.talos.contract >= FIRST_WITH_DOCUMENTS:
         config.document("HostnameConfig").update(auto="off", hostname=node.name)
         config.documents.extend(_link_documents(link) if link else [])
         if nameservers:
@@ -87,9 +89,9 @@ def _link_documents(link: Link) -> list[Document]:
             driver = json.dumps(link.driver)
             match = f"glob({driver}, link.driver)" if "*" in driver else f"link.driver == {driver}"
         documents.append(_document("LinkAliasConfig", name=name, selector={"match": match}))
-    if link.addresses:
+    if link.addresses or link.mtu:
         addresses, routes = [{"address": a} for a in link.addresses], [{"gateway": g} for g in link.gateways]
-        documents.append(_document("LinkConfig", name=name, up=True, addresses=addresses, routes=routes))
+        documents.append(_document("LinkConfig", name=name, up=True, mtu=link.mtu, addresses=addresses, routes=routes))
     if link.dhcp:
         documents.append(_document("DHCPv4Config", name=name))
     if link.vip:
@@ -103,6 +105,7 @@ def _interface(link: Link) -> Document:
         interface=link.name,
         deviceSelector=selector,
         dhcp=link.dhcp,
+        mtu=link.mtu,
         addresses=link.addresses,
         routes=[{"network": "::/0" if ":" in each else "0.0.0.0/0", "gateway": each} for each in link.gateways],
         vip=_filled(ip=link.vip),

@@ -3,9 +3,8 @@
 import asyncio
 import hashlib
 import json
-import re
 from collections.abc import Awaitable, Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -19,6 +18,7 @@ from trivet.spec import Cluster, Node, Release
 from trivet.spec.yamlio import dump
 from trivet.talos.bundle import Bundle
 from trivet.talos.config import Config
+from trivet.talos.offline import Origin, canonical, patched
 from trivet.talos.settings import node_config
 from trivet.talos.talosctl import Talosctl, TalosError
 from trivet.talos.template import Template
@@ -26,6 +26,7 @@ from trivet.talos.template import Template
 T = TypeVar("T")
 
 _NEWEST_CONTRACT = (1, 13)
+_TESTED = "1.12.*"
 _GENERATED_SECRETS = frozenset({"crt", "key", "token", "id", "secret"})
 
 
@@ -35,6 +36,16 @@ def program_for(cluster: Cluster) -> Program:
     if contract > _NEWEST_CONTRACT:
         raise InputError("trivet writes config contracts up to v1.13, which newer Talos reads: set talos.contract")
     return talosctl_for(cluster.talos.version.release, contract)
+
+
+def writer_for(cluster: Cluster) -> Program:
+    return any_newer(program_for(cluster))
+
+
+def any_newer(program: Program) -> Program:
+    """For work that needs no node: a newer talosctl still writes every older contract."""
+    tested = [_TESTED] if program.newest < (1, 12) else []
+    return replace(program, newest=(1, 99), fetch=(*program.fetch, *tested))
 
 
 @dataclass(frozen=True, repr=False)
@@ -78,6 +89,9 @@ class Renderer:
         await _all([self._once(("valid", key), partial(self._validate, *first)) for key, first in firsts.items()])
         return {node.name: each.config for node, each in zip(nodes, rendered, strict=True)}
 
+    async def canonical(self, config: Config) -> Config:
+        return await self._once(("canonical", _group(config, [])), lambda: canonical(self._talosctl, config))
+
     async def _once(self, key: Hashable, make: Callable[[], Awaitable[T]]) -> T:
         if key not in self._made:
             self._made[key] = asyncio.ensure_future(make())
@@ -98,7 +112,9 @@ class Renderer:
                 config = template.filled(await self._patched(template.config, patches))
             except TalosError as error:
                 origin = await self._first_bad(template.config, patches)
-                raise InputError(f"{origin}: for {node.name}, {_cause(error, patches)}") from None
+                is_redacted = not self._secrets.store and any(patch.secrets for patch in patches)
+                hint = "; if a secret stands there, render --with-secrets" if is_redacted else ""
+                raise InputError(f"{origin}: for {node.name}, {_cause(error, patches)}{hint}") from None
         return _Rendered(config, (node.talos.platform, _group(template.config, patches)))
 
     def _patches_of(self, node: Node) -> list[_Filled]:
@@ -116,21 +132,13 @@ class Renderer:
         cluster, store = self._cluster, self._secrets.store
         assert cluster.kubernetes
         bundle = Bundle.stored_in(store) if store else Bundle.throwaway()
-        text = await self._talosctl.offline(
-            *("gen", "config", cluster.name, cluster.endpoint, "--with-secrets", Hidden(json.dumps(bundle.data))),
-            *("--talos-version", "v{}.{}".format(*contract), "--kubernetes-version", cluster.kubernetes.version.bare),
-            *("--output-types", "controlplane" if is_voter else "worker", "--output", "-"),
-            *("--with-docs=false", "--with-examples=false"),
-        )
-        config = Config.parse(text)
+        origin = Origin(cluster.name, cluster.endpoint, bundle, cluster.kubernetes.version)
+        config = await origin.generate(self._talosctl, is_voter, contract)
         return config if store else Config([_redacted(each) for each in config.documents])
 
     async def _patched(self, config: Config, patches: list[_Filled]) -> Config:
-        async def patch() -> Config:
-            arguments = [word for each in patches for word in ("--patch", Hidden(each.text, prefix="@"))]
-            return Config.parse(await self._talosctl.offline("machineconfig", "patch", Hidden(config.text), *arguments))
-
-        return await self._once(("patched", _group(config, patches)), patch)
+        texts = [each.text for each in patches]
+        return await self._once(("patched", _group(config, patches)), lambda: patched(self._talosctl, config, texts))
 
     async def _first_bad(self, config: Config, patches: list[_Filled]) -> str:
         for count, patch in enumerate(patches[:-1], 1):
@@ -168,8 +176,7 @@ def _group(config: Config, patches: list[_Filled]) -> Hashable:
 
 
 def _cause(error: TalosError, patches: list[_Filled]) -> str:
-    message = re.sub(r"\d+ errors? occurred: \* |/dev/fd/\d+:? ?", "", str(error))
-    return scrub_words(message, [secret for patch in patches for secret in patch.secrets])
+    return scrub_words(error.cause, [secret for patch in patches for secret in patch.secrets])
 
 
 def _redacted(tree: Any) -> Any:

@@ -2,9 +2,8 @@
 
 import re
 from typing import Any
-from urllib.parse import urlsplit
 
-from trivet.identity import labels_of, taints_of
+from trivet.identity import api_names, ipv6_node_mask, labels_of, taints_of
 from trivet.oidc import api_server_arguments
 from trivet.spec import Addressing, Cluster, Node, Role
 from trivet.talos import care, factory
@@ -12,11 +11,12 @@ from trivet.talos.config import Config, Document
 from trivet.talos.links import add_network
 
 _CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
-_NO_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
+NO_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
 _RESERVED_LABEL = re.compile(r"(.*\.)?(kubernetes|k8s)\.io/")
 _KUBELETS_LABEL = re.compile(r"(.*\.)?(node|kubelet)\.kubernetes\.io/|topology\.kubernetes\.io/(zone|region)$")
 # The others time out first, so the witness seldom stands for election. Longer would delay its vote.
 _WITNESS_ELECTION_TIMEOUT = "2500"
+_DEFAULT_IPV6_NODE_MASK = 64
 _APPROVERS_ACCESS = {"allowedRoles": ["os:reader"], "allowedKubernetesNamespaces": ["kube-system"]}
 
 
@@ -49,18 +49,14 @@ def _set_cluster_wide(main: Document, cluster: Cluster, is_voter: bool) -> None:
     _put(main, "cluster.network.cni.name", kubernetes.cni == "none" and "none")
     if not is_voter:
         return
-    public_name = urlsplit(api.public_url).hostname if api.public_url else None
-    sans = [str(each) for each in dict.fromkeys([api.name, api.vip, public_name, *api.sans]) if each]
-    _put(main, "cluster.apiServer.certSANs", sans)
+    _put(main, "cluster.apiServer.certSANs", api_names(cluster))
     _put(main, "cluster.controlPlane.localAPIServerPort", api.port != 6443 and api.port)
     _put(main, "cluster.apiServer.extraArgs", kubernetes.oidc and api_server_arguments(kubernetes.oidc))
     _put(main, "cluster.proxy.disabled", not kubernetes.kube_proxy)
     _put(main, "cluster.allowSchedulingOnControlPlanes", _voters_take_workloads(cluster))
     for subnet in kubernetes.pod_subnet:
-        # The controller manager refuses to cut a range into more than 2^16 pieces, or into pieces larger than it.
-        if subnet.version == 6 and not 48 <= subnet.prefixlen < 64:
-            size = str(min(subnet.prefixlen + 8, 124))
-            _put(main, "cluster.controllerManager.extraArgs.node-cidr-mask-size-ipv6", size)
+        if subnet.version == 6 and (size := ipv6_node_mask(subnet)) != _DEFAULT_IPV6_NODE_MASK:
+            _put(main, "cluster.controllerManager.extraArgs.node-cidr-mask-size-ipv6", str(size))
 
 
 def _set_machine(main: Document, cluster: Cluster, node: Node) -> None:
@@ -86,8 +82,8 @@ def _set_machine(main: Document, cluster: Cluster, node: Node) -> None:
 def _set_scheduling(main: Document, cluster: Cluster, node: Node) -> None:
     machine = main["machine"]
     labels = machine.pop("nodeLabels", {}) | labels_of(cluster, node)
-    if node.workloads and _NO_LOAD_BALANCERS not in node.labels:
-        labels.pop(_NO_LOAD_BALANCERS, None)
+    if node.workloads and NO_LOAD_BALANCERS not in node.labels:
+        labels.pop(NO_LOAD_BALANCERS, None)
     taints = list(taints_of(node))
     if node.is_voter:
         if _voters_take_workloads(cluster) and not node.workloads and all(t["key"] != _CONTROL_PLANE for t in taints):

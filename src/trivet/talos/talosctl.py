@@ -20,6 +20,10 @@ _PASSING = re.compile(r"code = (Unavailable|DeadlineExceeded|Canceled)|context (
 class TalosError(TrivetError):
     """talosctl, or the node, said no."""
 
+    @property
+    def cause(self) -> str:
+        return re.sub(r"\d+ errors? occurred: \* |/dev/fd/\d+:? ?", "", str(self))
+
 
 class Talosctl:
     def __init__(self, program: Program, talosconfig: Callable[[], str] | None = None) -> None:

@@ -43,6 +43,8 @@ def keys_suit_distribution(subject: Subject) -> Iterator[Flaw]:
                 yield Flaw(
                     member.key(name), "conflict", f"means nothing to {'Talos' if file.talos else 'k0s'}; remove it"
                 )
+        if node.interface and node.interface.mtu and not node.talos:
+            yield Flaw(member.key("interface", "mtu"), "conflict", "is set only on Talos; set it on the machine itself")
         if node.addressing is Addressing.DHCP and not (node.vm and node.talos):
             message = "dhcp needs the guest agent of a Talos VM; write addressing: reserved, with the address"
             message += f", and reserve these MACs: {_macs_to_reserve(subject)}" if node.vm else ""

@@ -39,6 +39,7 @@ class Interface(Model):
     driver: Annotated[str, shaped(r"[\w.*-]+", "a driver's name", "write one such as igc")] | None = key(
         "Or its driver.", None
     )
+    mtu: Annotated[int, between(576, 65535)] | None = key("Its MTU, on Talos. Default: the link's own.", None)
 
     @model_validator(mode="after")
     def _has_one_selector(self) -> Self:
