@@ -73,6 +73,10 @@ class _Compact(_Dumper):
             node.flow_style = is_plain and len(str(data)) <= _LONGEST_IN_BRACKETS
         return node
 
+    def serialize(self, node: Any) -> None:
+        node.flow_style = False
+        super().serialize(node)
+
 
 _Dumper.add_representer(str, _Dumper.represent_text)
 _Dumper.add_multi_representer(str, _Dumper.represent_text)

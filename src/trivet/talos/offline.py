@@ -42,6 +42,6 @@ async def patched(talosctl: Talosctl, config: Config, patches: Sequence[str]) ->
 async def canonical(talosctl: Talosctl, config: Config) -> Config:
     """As talosctl writes it: a config edited by hand may have 1 for "1", or spell out a default."""
     try:
-        return await patched(talosctl, config, ["version: v1alpha1"])
+        return await patched(talosctl, config, ["machine: {}"])
     except TalosError:  # the node is newer than talosctl
         return config

@@ -1,0 +1,1 @@
+"""Cluster files and secrets for clusters that something else built."""

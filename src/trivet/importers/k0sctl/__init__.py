@@ -1,0 +1,1 @@
+"""From a k0sctl.yaml."""

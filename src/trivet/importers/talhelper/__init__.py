@@ -1,0 +1,1 @@
+"""Works out the machine configs that talhelper would generate."""

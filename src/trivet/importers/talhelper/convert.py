@@ -1,0 +1,163 @@
+"""`trivet import talhelper`."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from trivet.errors import InputError
+from trivet.importers import bundles
+from trivet.importers.addresses import AddressBook
+from trivet.importers.draft import Draft, mended_name
+from trivet.importers.talhelper import json_patch, templates
+from trivet.importers.talhelper.files import Files, Patch
+from trivet.importers.talhelper.node import Entry
+from trivet.importers.talos.fitting import fit, require_supported
+from trivet.importers.talos.keys import untagged
+from trivet.importers.talos.target import Target
+from trivet.programs.locate import talosctl_for
+from trivet.safety.patched import at
+from trivet.spec.version import default_contract
+from trivet.spec.yamlio import dump
+from trivet.talos.bundle import Bundle
+from trivet.talos.config import Config, version_in
+from trivet.talos.offline import Origin, patched
+from trivet.talos.reading import node_name
+from trivet.talos.render import any_newer
+from trivet.talos.talosctl import Talosctl, TalosError
+
+# Of several, talhelper takes the last that it finds, which is the first here.
+_SECRET_FILES = ("talsecret.sops.yml", "talsecret.yml", "talsecret.sops.yaml", "talsecret.yaml")
+_UNPINNED = ", and talhelper's default does not say what the nodes run; add it, or use `trivet import live`"
+_IMAGE = ("machine", "install", "image")
+_FIRST_WITH_ANOTHER_LAYOUT = (1, 14)
+
+
+async def convert(draft: Draft, path: Path, env_files: Sequence[Path], addresses: AddressBook) -> None:
+    files = Files(path, draft.vault)
+    top = await files.talconfig(env_files)
+    version, kubernetes = (
+        top.version(key, draft.vault.plain(top.required(key, _UNPINNED)))
+        for key in ("talosVersion", "kubernetesVersion")
+    )
+    require_supported(version)
+    if version.release >= _FIRST_WITH_ANOTHER_LAYOUT:
+        draft.notes.append(f"talhelper lays out configs for {version} in a way that trivet cannot: expect a large plan")
+    talosctl = Talosctl(any_newer(talosctl_for(version.release, default_contract(version))))
+    origin = Origin(
+        top.required("clusterName"), top.required("endpoint"), await _bundle(draft, path, files), kubernetes
+    )
+    entries = [Entry(top, each, version) for each in top.sections("nodes")]
+    try:
+        # Talos 1.13 generates what 1.12 does.
+        generated = {each: await origin.generate(talosctl, each, default_contract(version)) for each in (True, False)}
+    except TalosError as error:
+        raise InputError(f"{top}: {draft.vault.scrubbed(error.cause)}") from None
+    makers = [_Maker(draft, talosctl, entry) for entry in entries]
+    configs = await asyncio.gather(
+        *(each.config(generated[each.entry.is_voter], origin.bundle) for each in makers), return_exceptions=True
+    )
+    targets: list[Target] = []
+    for maker, config in zip(makers, configs, strict=True):
+        if isinstance(config, BaseException):
+            raise config
+        targets += maker.targets(config, addresses)
+    addresses.refuse_unknown()
+    ignored = [key for each in entries for key in each.ignored()]
+    if unused := list(dict.fromkeys([*ignored, *top.unread()])):
+        draft.notes.append(f"left out, since talhelper puts them in no config either: {', '.join(unused)}")
+    await fit(draft, origin, targets, talosctl, is_live=False)
+
+
+async def _bundle(draft: Draft, path: Path, files: Files) -> Bundle:
+    problem = "there is no talsecret.sops.yaml"
+    if found := next((each for name in _SECRET_FILES if (each := path.with_name(name)).exists()), None):
+        try:
+            draft.keys["talos"] = (await bundles.read(found, files.expanded)).data
+            return Bundle(draft.keys["talos"])
+        except InputError as error:
+            problem = str(error)
+    draft.notes.append(f"NO SECRETS were imported: {problem}. Run `trivet import secrets FILE` before `plan`")
+    return Bundle.throwaway()
+
+
+class _Maker:
+    def __init__(self, draft: Draft, talosctl: Talosctl, entry: Entry) -> None:
+        self._draft = draft
+        self._talosctl = talosctl
+        self.entry = entry
+        self._hostname = entry.own.required("hostname")
+
+    async def config(self, generated: Config, bundle: Bundle) -> Config:
+        entry, config = self.entry, generated.copy()
+        config.put(("machine", "install", "disk"), None)
+        config.put(("cluster", "aescbcEncryptionSecret"), bundle.data["secrets"].get("aescbcencryptionsecret") or None)
+        if entry.replaces_labels:
+            config.put(("machine", "nodeLabels"), None)
+        try:
+            settings = entry.settings()
+        except (AttributeError, KeyError, TypeError):
+            raise entry.own.error("networkInterfaces", "is not a list of Talos's network devices") from None
+        config = await self._merged(config, [Patch(str(entry.own), settings)])
+        patches = [Patch(str(entry.own), [entry.marks()]), *entry.patches(), *entry.extra_manifests()]
+        if templates.has_marks([each.documents for each in patches]):
+            self._draft.notes.append("Go templates are replaced by today's values, which will not follow an upgrade")
+        merging: list[Patch] = []
+        for patch in [replace(each, documents=templates.filled(each.documents, config)) for each in patches]:
+            if patch.documents and isinstance(patch.documents[0], list):
+                config = await self._with_operations(await self._merged(config, merging), patch)
+                merging = []
+            elif patch.documents:
+                merging.append(patch)
+        return await self._merged(config, merging)
+
+    async def _with_operations(self, config: Config, patch: Patch) -> Config:
+        try:
+            json_patch.apply(config.main, patch.documents[0])
+        except InputError as error:
+            raise InputError(f"{patch.origin}: for {self._hostname}, {error}") from None
+        # So that talosctl checks the result, and spells it in its way.
+        return await self._merged(config, [Patch(patch.origin, [{"machine": {}}])])
+
+    async def _merged(self, config: Config, patches: list[Patch]) -> Config:
+        try:
+            return (
+                await patched(self._talosctl, config, [dump(*each.documents) for each in patches])
+                if patches
+                else config
+            )
+        except TalosError as error:
+            if len(patches) == 1:
+                cause = self._draft.vault.scrubbed(error.cause)
+                raise InputError(f"{patches[0].origin}: for {self._hostname}, talosctl says: {cause}") from None
+        for each in patches:  # to find the one at fault
+            config = await self._merged(config, [each])
+        return config
+
+    def targets(self, config: Config, addresses: AddressBook) -> list[Target]:
+        entry, vault, notes = self.entry, self._draft.vault, self._draft.notes
+        hostname = config.hostname or self._hostname
+        name = vault.plain(mended_name(node_name(hostname)), hostname)
+        if not config.hostname:
+            notes.append(f"{name} has no fixed hostname: give it, in the file, the name that `kubectl get nodes` shows")
+        image = config.at(*_IMAGE) or ""
+        if version_in(image) not in (None, entry.version):
+            notes.append(f"a patch pins the installer to {version_in(image)}; it now follows talos.version")
+            config.put(_IMAGE, f"{untagged(image)}:{entry.version}")
+        written = entry.own.text("ipAddress") or hostname
+        hosts = [host for each in written.split(",") if (host := each.strip())]
+        if len(hosts) > 1 and config.hostname:
+            notes.append(f"{name} has several addresses, and is reached at the first")
+            hosts = hosts[:1]
+        found = [vault.plain(addresses.address(each, _static_addresses(config)), written) for each in hosts]
+        names = [name] if len(found) == 1 else [f"{name}-{index + 1}" for index in range(len(found))]
+        contract = default_contract(entry.version)
+        return [
+            Target(*each, config, entry.version, contract, entry.schematic()) for each in zip(names, found, strict=True)
+        ]
+
+
+def _static_addresses(config: Config) -> list[str]:
+    paths = ("machine.network.interfaces.addresses", "machine.network.interfaces.vlans.addresses", "addresses.address")
+    found = [each.partition("/")[0] for path in paths for each in at(config.documents, path)]
+    return [each for each in found if ":" not in each] or found

@@ -1,0 +1,97 @@
+"""Makes the cluster file for a set of configs, and proves it by rendering them again."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from trivet import diff
+from trivet.errors import InputError, TrivetError
+from trivet.importers.draft import FILE, Draft, mended_name
+from trivet.importers.talos import remainder
+from trivet.importers.talos.keys import Keys
+from trivet.importers.talos.target import Target
+from trivet.secrets.lookup import Secrets
+from trivet.secrets.store import Store
+from trivet.spec import Cluster, Version
+from trivet.spec.version import KUBERNETES_BY_TALOS, show_release
+from trivet.spec.yamlio import dump_for_people
+from trivet.talos.config import Config, Document
+from trivet.talos.offline import Origin
+from trivet.talos.render import Renderer
+from trivet.talos.spelling import as_spelled_by
+from trivet.talos.talosctl import Talosctl
+
+_MOST_INLINE_LINES = 8
+_FILE_NAMES = {"patches": "all-nodes", "controlPlanePatches": "control-planes", "workerPatches": "workers"}
+
+
+async def fit(draft: Draft, origin: Origin, targets: Sequence[Target], talosctl: Talosctl, *, is_live: bool) -> None:
+    _require_a_cluster(targets)
+    name = draft.vault.plain(mended_name(origin.name), origin.name)
+    draft.vault.refuse_exposure()
+
+    def renderer(cluster: Cluster) -> Renderer:
+        data = {"cluster": {"name": name}, "talos": origin.bundle.data, "values": draft.vault.used}
+        return Renderer(cluster, Secrets(Store(data, [])), talosctl)
+
+    keys = Keys(targets, draft.vault)
+    try:
+        draft.file = keys.file(name, origin.kubernetes, with_links=True)
+        cluster = draft.loaded()
+    except InputError:  # Talos allows networks that our keys do not, such as a gateway outside the subnet
+        draft.file = keys.file(name, origin.kubernetes, with_links=False)
+        cluster = draft.loaded()
+    unpatched = renderer(cluster)
+    edits = {
+        each.name: remainder.edits(as_spelled_by(each.config, await unpatched.config(node)), each.config)
+        for each, node in zip(targets, cluster.nodes, strict=True)
+    }
+    places = remainder.shared_out(edits, {each.name for each in targets if each.is_voter})
+    for place in sorted(places, key=lambda each: [*_FILE_NAMES].index(each[1]) if each[0] == "talos" else 3):
+        _add_patches(draft, place, *remainder.patches(places[place]), is_live=is_live)
+    draft.vault.refuse_exposure()
+    with tempfile.TemporaryDirectory() as folder:
+        draft.write_patches(Path(folder))
+        rendered = await renderer(draft.loaded(Path(folder) / FILE)).validated()
+    for each in targets:
+        _require_same(each, rendered[each.name])
+        if each.at("machine.kubelet.registerWithFQDN") and "." in (each.config.hostname or ""):
+            draft.notes.append("registerWithFQDN is set, but trivet knows Nodes only by their short names")
+
+
+def require_supported(version: Version) -> None:
+    if version.release < (oldest := min(KUBERNETES_BY_TALOS)):
+        raise InputError(
+            f"trivet knows Talos from {show_release(oldest)} on; upgrade this cluster from {version} first"
+        )
+
+
+def _require_a_cluster(targets: Sequence[Target]) -> None:
+    if not any(each.is_voter for each in targets):
+        raise InputError("no node is a control plane")
+    names = [each.name for each in targets]
+    if twice := sorted({name for name in names if names.count(name) > 1}):
+        raise InputError(f"more than one node is called {', '.join(twice)}; give each a hostname of its own")
+
+
+def _add_patches(
+    draft: Draft, place: tuple[str, ...], deleting: list[Document], setting: list[Document], *, is_live: bool
+) -> None:
+    stem = _FILE_NAMES[place[1]] if place[0] == "talos" else f"node-{place[1]}"
+    # Nothing says what is secret in a running node's files and manifests.
+    masked = [draft.vault.masked(each, (str(each.get("name", "")),), all_free_text=is_live) for each in setting]
+    text = dump_for_people(*masked)
+    if text.count("\n") > _MOST_INLINE_LINES:
+        draft.patches[f"patches/{stem}.yaml"] = text
+        masked = [f"patches/{stem}.yaml"]
+    tree: Any = draft.file
+    for key in place[:-1]:
+        tree = tree.setdefault(key, {})
+    tree[place[-1]] = [*draft.vault.masked(deleting), *masked]
+
+
+def _require_same(target: Target, rendered: Config) -> None:
+    if paths := diff.changed_paths(target.config.flattened(), as_spelled_by(target.config, rendered).flattened()):
+        listed = ", ".join(".".join(path) for path in paths)
+        raise TrivetError(f"no patch was found that gives {target.name} its {listed}, so nothing was written")
