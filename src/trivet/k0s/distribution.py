@@ -170,12 +170,11 @@ class K0s(Linux):
 
     async def bootstrap(self, address: str) -> None:
         node = next(node for node in self._cluster.voters if str(node.address) == address)
-        lines = service.founding(node, self.wanted(node), self._dead_token)
+        lines = service.founding(node, self.wanted(node), self._dead_token(node))
         await self.shells.change(address, *lines)
 
-    @property
-    def _dead_token(self) -> str:
-        return tokens.dead(self.kubernetes_authority().certificate)
+    def _dead_token(self, node: Node) -> str:
+        return tokens.dead(self.kubernetes_authority().certificate, for_worker=not node.is_voter)
 
     async def join(self, node: Node, machine: Machine, through: str, activity: Activity) -> None:
         address, setup = machine.address, self.wanted(node)
@@ -214,7 +213,7 @@ class K0s(Linux):
             *service.placing(node, is_staged=build is not None),
             # Some releases do not start without a well-formed token, which k0sctl does not leave behind.
             f"if [ ! -s {service.TOKEN} ] || grep -q '^#' {service.TOKEN}; then",
-            put_file(service.TOKEN, self._dead_token),
+            put_file(service.TOKEN, self._dead_token(node)),
             "fi",
             *service.installing(node, setup),
             service.restart(node),

@@ -42,7 +42,7 @@ class Setup:
     @staticmethod
     def of(facts: Facts) -> "Setup":
         try:
-            config = next(iter(parse_documents(facts["config"], "k0s.yaml")), {})
+            config: object = next(iter(parse_documents(facts["config"], "k0s.yaml")), {})
         except SpecError:
             config = {}
         mark, interruption = facts.mark, ""
@@ -50,8 +50,8 @@ class Setup:
             interruption = "an earlier change of its k0s did not finish"
         elif facts["stopped"] and (facts["etcdData"] or facts["worker"]):
             interruption = "its k0s is stopped"
-        config = mark.get("config", config if isinstance(config, dict) else {})
-        return Setup(Build.parse(facts["version"]), mark.get("flags"), config, interruption)
+        document = mark.get("config", config if isinstance(config, dict) else {})
+        return Setup(Build.parse(facts["version"]), mark.get("flags"), document, interruption)
 
     def for_mark(self, node: Node) -> dict[str, object]:
         """What cannot be read back from k0s's own files."""

@@ -21,16 +21,17 @@ def _encoded(kubeconfig: dict[str, Any]) -> str:
     return remember(base64.b64encode(gzip.compress(dump(kubeconfig).encode(), mtime=0)).decode())
 
 
-def dead(authority: str) -> str:
+def dead(authority: str, *, for_worker: bool = False) -> str:
     """Well-formed, and good for nothing. With it, a controller that has lost its data does not found a cluster."""
     cluster = {"server": "https://127.0.0.1:9443", "certificate-authority-data": to_base64(authority)}
+    user = "kubelet-bootstrap" if for_worker else "controller-bootstrap"  # k0s tells the two kinds apart by this
     return _encoded(
         {
             "apiVersion": "v1",
             "kind": "Config",
             "clusters": [{"name": "k0s", "cluster": cluster}],
-            "users": [{"name": "controller-bootstrap", "user": {"token": "000000.0000000000000000"}}],
-            "contexts": [{"name": "k0s", "context": {"cluster": "k0s", "user": "controller-bootstrap"}}],
+            "users": [{"name": user, "user": {"token": "000000.0000000000000000"}}],
+            "contexts": [{"name": "k0s", "context": {"cluster": "k0s", "user": user}}],
             "current-context": "k0s",
         }
     )

@@ -16,6 +16,7 @@ from trivet.secrets.scrub import remember
 
 # The nodes' clocks may run behind ours.
 _BACKDATED = timedelta(minutes=10)
+_SIGNS_CERTIFICATES = x509.KeyUsage(True, False, False, False, False, True, True, False, False)
 
 
 def to_base64(text: str) -> str:
@@ -68,7 +69,7 @@ class Authority:
                 subject, subject, public, x509.random_serial_number(), now - _BACKDATED, now + lifetime
             )
             .add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
-            .add_extension(x509.KeyUsage(True, *[False] * 4, True, True, False, False), critical=True)
+            .add_extension(_SIGNS_CERTIFICATES, critical=True)
             .add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
             .sign(key, hashes.SHA256())
         )

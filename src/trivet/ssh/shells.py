@@ -44,14 +44,14 @@ class Shells:
         """From the inventory: how a machine was reached while it was in the file."""
         if listed and listed.get("ssh") and listed["address"] == address:
             ssh, shared = listed["ssh"], self._cluster.ssh
-            self._listed[address] = Login(ssh["address"], ssh["port"], ssh["user"], shared and shared.key)
+            self._listed[address] = Login(ssh["address"], ssh["port"], ssh["user"], shared.key if shared else None)
 
     def login(self, address: str) -> Login:
         if known := self._declared.get(address) or self._listed.get(address):
             return known
         shared = self._cluster.ssh
         user = (shared and shared.user) or "core"  # without the inventory, only a VM can have led us here
-        return Login(address, shared.port if shared else 22, user, shared and shared.key)
+        return Login(address, shared.port if shared else 22, user, shared.key if shared else None)
 
     def forget(self, node: Node) -> None:
         login = Login.of(node)

@@ -17,7 +17,7 @@ from trivet.lab.kubernetes.control_plane import ApiServer, Component, ControlPla
 from trivet.lab.kubernetes.controllers import run_controllers
 from trivet.lab.kubernetes.pki import CLIENT, SERVER, KeyPair, server_context
 from trivet.lab.kubernetes.tasks import forever, until
-from trivet.lab.linux.calls import CommandError
+from trivet.lab.linux.calls import CommandError, record
 
 _READY_SECONDS = 120
 _ISSUER = "https://kubernetes.default.svc"
@@ -94,6 +94,8 @@ class Controller:
         if token:
             cluster = await joining.join_etcd(token, name, peer_url)
             flags |= {"initial-cluster": cluster, "initial-cluster-state": "existing"}
+        elif not layout.ETCD_DATABASE.exists():
+            record("writes", method="Bootstrap")  # as Talos calls it
         authority = authorities.ensure("etcd/ca", "etcd-ca")
         authority.issue("apiserver-etcd-client", CLIENT).save(layout.PKI, "apiserver-etcd-client")
         flags = member(config, name, authority).flags() | flags | extra

@@ -52,7 +52,7 @@ class Call:
         """Only root may; the lab keeps a record."""
         if self.user != "root":
             raise CommandError(refusal, status)
-        record("writes", command=[self.program, *self.arguments])
+        record("writes", method=" ".join([self.program, *self.arguments]))
 
 
 Command = Callable[[Call], Awaitable[int]]
