@@ -21,9 +21,9 @@ sys.stdout.buffer.write(web.urlopen(web.Request(url, body.encode() or None, head
 """
 
 
-def example_lab(tmp_path_factory, name: str):
+def example_lab(tmp_path_factory, name: str, python: str = sys.executable):
     """The body of a fixture: a lab that is up with the example as it is."""
-    with Lab(tmp_path_factory.mktemp(name), path_of(name).read_text()) as lab:
+    with Lab(tmp_path_factory.mktemp(name), path_of(name).read_text(), python=python) as lab:
         lab.up(timeout=1500)
         yield lab
 
@@ -35,7 +35,8 @@ class Lab:
     (None takes any). `outputs` keeps all that they printed.
     """
 
-    def __init__(self, home: Path, text: str, env: dict[str, str] | None = None):
+    def __init__(self, home: Path, text: str, env: dict[str, str] | None = None, python: str = sys.executable):
+        self._python = python
         self.file = home / "cluster.yaml"
         self.state = home / "state"
         self.env = {**os.environ, "XDG_STATE_HOME": str(self.state), "TRIVET_FILE": str(self.file), **(env or {})}
@@ -169,7 +170,7 @@ class Lab:
             folder = self.folder
             if (record := Record.read(folder)) and record.is_current() and control.supervisor_pid(folder):
                 return inside.command_line(folder, record, arguments[2:]), inside.environment(folder, record, self.env)
-        return [sys.executable, "-m", "trivet", "lab", *arguments], self.env
+        return [self._python, "-m", "trivet", "lab", *arguments], self.env
 
 
 def _json_lines(path: Path) -> list[dict]:

@@ -162,6 +162,10 @@ def _join(p: Planning, seen: Seen, after: list[Step | None]) -> Step | None:
             p.draft.unknown(seen.name, f"it has etcd data, but is no member; run `trivet node replace {seen.name}`")
             p.draft.unsettled(seen.name)
         return None
+    elif not member and (refusal := p.quorum.may_join(seen.name).refusal):
+        p.draft.unknown(seen.name, refusal)
+        p.draft.unsettled(seen.name)
+        return None
     p.quorum = p.quorum.with_voter(seen.name)
     return p.draft.add(Step(Action.JOIN_ETCD, seen.name, "it is not yet a voting member"), after=after)
 
