@@ -102,7 +102,8 @@ def _talosctl(boot: Boot) -> Files:
 def _rclone(boot: Boot) -> Files:
     if not boot.programs.rclone:
         raise FileNotFoundError("the lab has rclone only where the file has backups")
-    return {"usr/local/bin/rclone": boot.programs.rclone}
+    # This build needs the loader, though ldd calls it static. Any dynamic program brings that along.
+    return {"usr/local/bin/rclone": boot.programs.rclone} | _libraries([Path("/bin/sh").resolve()])
 
 
 def _etcdctl(boot: Boot) -> Files:
