@@ -111,7 +111,7 @@ class _Reader:
                 problem = problem or str(error)
                 continue
             if own == reading.node_name(name):
-                config = await canonical(self._talosctl, live.config)
+                config = await canonical(self._talosctl, live.config, live.version)
                 self._follow_running_image(own, live, config)
                 return Target(own, address, config, live.version, await self._contract(config, live.version))
             problem = f"{own} answers there"

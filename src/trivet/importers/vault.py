@@ -59,6 +59,12 @@ class Vault:
         self._pieces[text] = pieces
         return text
 
+    def unfilled(self, text: str) -> str:
+        """With its tokens again, for a string that is to be taken apart and then filled."""
+        names = list(self._values)
+        pieces = self._pieces.get(text, [text])
+        return "".join(f"trivetvariable{names.index(each)}x" if i % 2 else each for i, each in enumerate(pieces))
+
     def hide(self, value: str, name: str) -> None:
         """A whole string, under a name that is made unique."""
         if not value or self._pieces.get(value, [])[::2] == ["", ""]:

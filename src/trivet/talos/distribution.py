@@ -169,7 +169,7 @@ class Talos:
             wanted = await self._wanted(node)
             if node.manage:
                 if not live.is_as_we_write and drift.compare(node, live, wanted).reconfigure:
-                    live = replace(live, config=await self._renderer.canonical(live.config))
+                    live = replace(live, config=await self._renderer.canonical(live.config, live.version))
                 return drift.compare(node, live, wanted)
             return Difference(objections=tuple(drift.disagreement(node.name, live.config, wanted)))
         try:

@@ -1,14 +1,21 @@
 """What talosctl does to configs without a node."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trivet.programs.process import Hidden
 from trivet.spec import Release, Version
+from trivet.spec.yamlio import dump
 from trivet.talos.bundle import Bundle
-from trivet.talos.config import Config
+from trivet.talos.config import Config, Document
 from trivet.talos.talosctl import Talosctl, TalosError
+
+_KINDS_OF_1_13 = (
+    *("BlackholeRouteConfig", "EnvironmentConfig", "ExternalVolumeConfig", "ImageVerificationConfig"),
+    *("KubeSpanConfig", "RoutingRuleConfig", "TCPProbeConfig", "VRFConfig"),
+)
 
 
 @dataclass(frozen=True)
@@ -34,14 +41,51 @@ class Origin:
         return config
 
 
-async def patched(talosctl: Talosctl, config: Config, patches: Sequence[str]) -> Config:
-    arguments = [word for each in patches for word in ("--patch", Hidden(each, prefix="@"))]
+async def patched(talosctl: Talosctl, config: Config, patches: Sequence[Sequence[Document]], talos: Version) -> Config:
+    try:
+        return await _patched(talosctl, config, patches)
+    except TalosError as error:
+        if not _is_behind(error, talos):
+            raise
+    newer = [each for documents in (config.documents, *patches) for each in documents if _is_newer(each)]
+    if len({(each["kind"], each.get("name")) for each in newer}) < len(newer) or "$patch" in str(newer):
+        raise TalosError(f"to merge documents of Talos {talos}, put its talosctl on PATH")
+    known = await _patched(talosctl, Config(_older(config.documents)), [*filter(None, map(_older, patches))])
+    return Config([*known.documents, *newer])
+
+
+async def _patched(talosctl: Talosctl, config: Config, patches: Sequence[Sequence[Document]]) -> Config:
+    texts = [dump(*each) for each in patches or [[{"machine": {}}]]]
+    arguments = [word for each in texts for word in ("--patch", Hidden(each, prefix="@"))]
     return Config.parse(await talosctl.offline("machineconfig", "patch", Hidden(config.text), *arguments))
 
 
-async def canonical(talosctl: Talosctl, config: Config) -> Config:
+async def validate(talosctl: Talosctl, config: Config, mode: str, talos: Version) -> None:
+    try:
+        await talosctl.offline("validate", "--mode", mode, "--config", Hidden(config.text))
+    except TalosError as error:
+        if not _is_behind(error, talos):
+            raise
+        await talosctl.offline("validate", "--mode", mode, "--config", Hidden(dump(*_older(config.documents))))
+
+
+async def canonical(talosctl: Talosctl, config: Config, talos: Version) -> Config:
     """As talosctl writes it: a config edited by hand may have 1 for "1", or spell out a default."""
     try:
-        return await patched(talosctl, config, ["machine: {}"])
-    except TalosError:  # the node is newer than talosctl
+        return await patched(talosctl, config, [], talos)
+    except TalosError:  # the node has a key that is newer than talosctl
         return config
+
+
+def _is_behind(error: TalosError, talos: Version) -> bool:
+    """Whether talosctl stumbled on a kind of document that the node knows, and will check for itself."""
+    found = re.search(r'"(\w+)" "v1alpha1": not registered', str(error))
+    return bool(found and found[1] in _KINDS_OF_1_13 and talos.release >= (1, 13))
+
+
+def _is_newer(document: Document) -> bool:
+    return document.get("kind") in _KINDS_OF_1_13
+
+
+def _older(documents: Sequence[Document]) -> list[Document]:
+    return [each for each in documents if not _is_newer(each)]

@@ -10,15 +10,14 @@ from typing import Any, TypeVar
 
 from trivet.errors import InputError
 from trivet.programs.locate import Program, talosctl_for
-from trivet.programs.process import Hidden
 from trivet.secrets.lookup import Secrets
 from trivet.secrets.scrub import REDACTED, scrub_words
 from trivet.secrets.sops import leaves
-from trivet.spec import Cluster, Node, Release
+from trivet.spec import Cluster, Node, Release, Version
 from trivet.spec.yamlio import dump
 from trivet.talos.bundle import Bundle
-from trivet.talos.config import Config
-from trivet.talos.offline import Origin, canonical, patched
+from trivet.talos.config import Config, Document
+from trivet.talos.offline import Origin, canonical, patched, validate
 from trivet.talos.settings import node_config
 from trivet.talos.talosctl import Talosctl, TalosError
 from trivet.talos.template import Template
@@ -53,6 +52,7 @@ class _Filled:
     """A patch as talosctl gets it."""
 
     origin: str
+    documents: list[Document]
     text: str
     strings: frozenset[str]
     secrets: tuple[str, ...]
@@ -89,8 +89,8 @@ class Renderer:
         await _all([self._once(("valid", key), partial(self._validate, *first)) for key, first in firsts.items()])
         return {node.name: each.config for node, each in zip(nodes, rendered, strict=True)}
 
-    async def canonical(self, config: Config) -> Config:
-        return await self._once(("canonical", _group(config, [])), lambda: canonical(self._talosctl, config))
+    async def canonical(self, config: Config, talos: Version) -> Config:
+        return await self._once(("canonical", _group(config, [])), lambda: canonical(self._talosctl, config, talos))
 
     async def _once(self, key: Hashable, make: Callable[[], Awaitable[T]]) -> T:
         if key not in self._made:
@@ -109,9 +109,9 @@ class Renderer:
         template = Template.of(config, frozenset().union(*(patch.strings for patch in patches)))
         if patches:
             try:
-                config = template.filled(await self._patched(template.config, patches))
+                config = template.filled(await self._patched(template.config, patches, node.talos.version))
             except TalosError as error:
-                origin = await self._first_bad(template.config, patches)
+                origin = await self._first_bad(template.config, patches, node.talos.version)
                 is_redacted = not self._secrets.store and any(patch.secrets for patch in patches)
                 hint = "; if a secret stands there, render --with-secrets" if is_redacted else ""
                 raise InputError(f"{origin}: for {node.name}, {_cause(error, patches)}{hint}") from None
@@ -125,7 +125,7 @@ class Renderer:
                 documents = self._secrets.fill(patch.documents)
                 strings = frozenset(str(each) for each in leaves(documents))
                 secrets = tuple(self._secrets.used_in(patch.documents))
-                self._filled[id(patch)] = _Filled(patch.origin, dump(*documents), strings, secrets)
+                self._filled[id(patch)] = _Filled(patch.origin, documents, dump(*documents), strings, secrets)
         return [self._filled[id(patch)] for patch in patches]
 
     async def _generate(self, is_voter: bool, contract: Release) -> Config:
@@ -136,14 +136,14 @@ class Renderer:
         config = await origin.generate(self._talosctl, is_voter, contract)
         return config if store else Config([_redacted(each) for each in config.documents])
 
-    async def _patched(self, config: Config, patches: list[_Filled]) -> Config:
-        texts = [each.text for each in patches]
-        return await self._once(("patched", _group(config, patches)), lambda: patched(self._talosctl, config, texts))
+    async def _patched(self, config: Config, patches: list[_Filled], talos: Version) -> Config:
+        make = partial(patched, self._talosctl, config, [each.documents for each in patches], talos)
+        return await self._once(("patched", talos, _group(config, patches)), make)
 
-    async def _first_bad(self, config: Config, patches: list[_Filled]) -> str:
+    async def _first_bad(self, config: Config, patches: list[_Filled], talos: Version) -> str:
         for count, patch in enumerate(patches[:-1], 1):
             try:
-                await self._patched(config, patches[:count])
+                await self._patched(config, patches[:count], talos)
             except TalosError:
                 return patch.origin
         return patches[-1].origin
@@ -155,7 +155,7 @@ class Renderer:
             return  # Talos would refuse REDACTED where it expects, say, a WireGuard key
         mode = "metal" if node.talos.platform == "metal" else "cloud"
         try:
-            await self._talosctl.offline("validate", "--mode", mode, "--config", Hidden(config.text))
+            await validate(self._talosctl, config, mode, node.talos.version)
         except TalosError as error:
             origins = ", ".join(patch.origin for patch in patches)
             hint = f" (its patches: {origins})" if origins else ""

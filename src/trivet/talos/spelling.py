@@ -63,7 +63,7 @@ def _take(config: Config, live: Config, path: tuple[str, ...], kinds: tuple[str,
 
 
 def _names(config: Config) -> set[str]:
-    return set(config.at(*_SANS) or ())
+    return {str(each).lower().removesuffix(".") for each in config.at(*_SANS) or ()}
 
 
 def endpoint_of(config: Config) -> str:

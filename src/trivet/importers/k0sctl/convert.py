@@ -27,7 +27,7 @@ async def convert(draft: Draft, path: Path, addresses: AddressBook, out: Path, *
     top, config, others = await _read(draft, path)
     spec, vault = top.section("spec"), draft.vault
     listed = spec.sections("hosts")
-    hosts = [Host.of(each, path.parent) for each in listed if not each.flag("reset")]
+    hosts = [Host.of(each, path.parent, vault) for each in listed if not each.flag("reset")]
     if not any(each.is_voter for each in hosts):
         raise spec.error("hosts", "has no controller")
     if leaving := [each.path for each in listed if each.flag("reset")]:
@@ -47,7 +47,9 @@ async def convert(draft: Draft, path: Path, addresses: AddressBook, out: Path, *
         build, draft.keys["k0s"] = await asking.ask(draft.loaded(out / FILE), hosts)
     else:
         build = _build(k0s)
-        draft.notes.append("NO SECRETS were imported, since they are on the controllers: `plan` needs --connect here")
+        draft.notes.append(
+            "NO SECRETS were imported, since they are on the controllers: for `plan`, import with --connect"
+        )
     draft.file = {"format": FORMAT, "name": name, **_sections(draft, build, settings, hosts, draft.notes)}
     draft.loaded()
     unread = [key for key in top.unread() if not key.startswith(tuple(f"{each}." for each in leaving))]

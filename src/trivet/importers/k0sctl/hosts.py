@@ -8,6 +8,7 @@ from typing import Any
 from trivet.importers.addresses import is_address
 from trivet.importers.draft import fits, pruned
 from trivet.importers.shapes import Section
+from trivet.importers.vault import Vault
 from trivet.spec import Version
 from trivet.spec.names import Labels, WrittenTaint
 
@@ -17,7 +18,7 @@ _DATA_DIR = "/var/lib/k0s"
 _SET_BY_US = ("--config", "-c", "--token-file", "--force", "--start")
 _WITH_VALUES = ("--config", "-c", "--token-file", "--data-dir", "--labels", "--taints", _KUBELET)
 _FIRST_WITH_NEW_TAINT = (1, 33)
-UNMANAGEABLE_FLAGS = {
+_UNMANAGEABLE_FLAGS = {
     "--single": "role single, which can never be joined",
     "--enable-dynamic-config": "dynamicConfig",
     "--data-dir": "dataDir",
@@ -44,10 +45,10 @@ class Host:
         return self.role != "worker"
 
     @staticmethod
-    def of(host: Section, folder: Path) -> "Host":
+    def of(host: Section, folder: Path, vault: Vault) -> "Host":
         if (role := host.required("role").lower()) not in _ROLES:
             raise host.error("role", f"is none of {', '.join(_ROLES)}")
-        flags, own = _flags(host)
+        flags, own = _flags(host, vault)
         own |= {"--single": ""} if role == "single" else {}
         own |= {"--no-taints": ""} if host.flag("noTaints") else {}
         own |= {"--data-dir": host.text("dataDir")} if host.text("dataDir") else {}
@@ -63,7 +64,7 @@ class Host:
             flags=flags,
             own_flags=own,
         )
-        found.obstacles += [why for flag, why in UNMANAGEABLE_FLAGS.items() if flag in own]
+        found.obstacles += [why for flag, why in _UNMANAGEABLE_FLAGS.items() if flag in own]
         found.obstacles += [key for key in ("winRM", "localhost") if host.raw(key)]
         found.obstacles += ["k0sInstallPath"] if host.text("k0sInstallPath") not in ("", "/usr/local/bin/k0s") else []
         return found
@@ -119,9 +120,9 @@ def _ssh(host: Section, folder: Path) -> dict[str, Any]:
     )
 
 
-def _flags(host: Section) -> tuple[list[str], dict[str, str]]:
+def _flags(host: Section, vault: Vault) -> tuple[list[str], dict[str, str]]:
     try:
-        words = [word for each in host.texts("installFlags") for word in shlex.split(each)]
+        words = [word for each in host.texts("installFlags") for word in shlex.split(vault.unfilled(each))]
     except ValueError as error:
         raise host.error("installFlags", f"cannot be split into words ({error})") from None
     kept, kubelet, own = list[str](), list[str](), dict[str, str]()
@@ -133,14 +134,15 @@ def _flags(host: Section) -> tuple[list[str], dict[str, str]]:
             kubelet += value.split()
         elif name in ("--labels", "--taints"):
             own[name] = ",".join(filter(None, [own.get(name), value]))
-        elif name in (*_SET_BY_US, *UNMANAGEABLE_FLAGS, "--enable-worker", "--no-taints"):
+        elif name in (*_SET_BY_US, *_UNMANAGEABLE_FLAGS, "--enable-worker", "--no-taints"):
             own |= {} if value == "false" else {name: value}
         else:
             kept.append(f"{name}={shlex.quote(value)}" if has_value else name)
     own |= dict(each.split("=", 1) for each in kubelet if each.startswith(("--hostname-override=", "--node-ip=")))
     if rest := [each for each in kubelet if not each.startswith("--hostname-override=")]:
         kept.append(f"{_KUBELET}={shlex.quote(' '.join(rest))}")
-    kept += [f"--env={shlex.quote(f'{name}={value}')}" for name, value in host.pairs("environment").items()]
+    for name, value in host.pairs("environment").items():
+        kept.append(f"--env={shlex.quote(f'{name}={vault.unfilled(value)}')}")
     if folder := host.text("kubeletRootDir"):
         kept.append(f"--kubelet-root-dir={shlex.quote(folder)}")
-    return kept, own
+    return vault.filled(kept), vault.filled(own)

@@ -17,8 +17,7 @@ from trivet.importers.talos.keys import untagged
 from trivet.importers.talos.target import Target
 from trivet.programs.locate import talosctl_for
 from trivet.safety.patched import at
-from trivet.spec.version import default_contract
-from trivet.spec.yamlio import dump
+from trivet.spec.version import DEFAULT_CONTRACT_CEILING, default_contract
 from trivet.talos.bundle import Bundle
 from trivet.talos.config import Config, version_in
 from trivet.talos.offline import Origin, patched
@@ -107,6 +106,8 @@ class _Maker:
             if patch.documents and isinstance(patch.documents[0], list):
                 config = await self._with_operations(await self._merged(config, merging), patch)
                 merging = []
+            elif not all(isinstance(each, dict) for each in patch.documents):
+                raise InputError(f"{patch.origin}: is not a patch; write a mapping, or @ and a file's path")
             elif patch.documents:
                 merging.append(patch)
         return await self._merged(config, merging)
@@ -120,15 +121,15 @@ class _Maker:
         return await self._merged(config, [Patch(patch.origin, [{"machine": {}}])])
 
     async def _merged(self, config: Config, patches: list[Patch]) -> Config:
+        if not patches:
+            return config
         try:
-            return (
-                await patched(self._talosctl, config, [dump(*each.documents) for each in patches])
-                if patches
-                else config
-            )
+            return await patched(self._talosctl, config, [each.documents for each in patches], self.entry.version)
         except TalosError as error:
             if len(patches) == 1:
                 cause = self._draft.vault.scrubbed(error.cause)
+                if self.entry.version.release > DEFAULT_CONTRACT_CEILING and "unknown keys" in cause:
+                    cause += f"; if that key is new, put talosctl {self.entry.version} on PATH"
                 raise InputError(f"{patches[0].origin}: for {self._hostname}, talosctl says: {cause}") from None
         for each in patches:  # to find the one at fault
             config = await self._merged(config, [each])

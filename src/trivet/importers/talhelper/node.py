@@ -118,7 +118,7 @@ class Entry:
         return {"machine": pruned({key: self._marks(key) for key in ("nodeLabels", "nodeAnnotations", "nodeTaints")})}
 
     def settings(self) -> list[Document]:
-        hostname = None if self.own.flag("ignoreHostname") else self.own.required("hostname")
+        hostname = None if self.own.flag("ignoreHostname") else self.own.required("hostname").removesuffix(".")
         nameservers = self._holder("nameservers").texts("nameservers")
         no_search = self._holder("disableSearchDomain").flag("disableSearchDomain")
         machine, documents = self._machine(), list(self._documents())

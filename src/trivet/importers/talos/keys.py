@@ -86,8 +86,10 @@ class Keys:
         if self._is_open(endpoint) and endpoint != f"https://{f'[{vip}]' if ':' in host else vip}:{port}":
             is_name = fits(DnsName, host) and endpoint == f"https://{host}:{port}"
             api |= {"name": host} if is_name else {"url": self._taken(HttpsUrl, endpoint)}
-        names = dict.fromkeys(self._of_voters("cluster.apiServer.certSANs") or ())
-        sans = [each for each in names if each not in (vip, host) and self._taken(CertificateName, each)]
+        names = [
+            each for each in self._of_voters("cluster.apiServer.certSANs") or () if self._taken(CertificateName, each)
+        ]
+        sans = [each for each in dict.fromkeys(name.removesuffix(".") for name in names) if each not in (vip, host)]
         return pruned(api | {"port": port if port != 6443 else None, "sans": sans})
 
     def _kubernetes(self, version: Version, api: dict[str, Any]) -> dict[str, Any]:
