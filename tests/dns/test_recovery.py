@@ -1,4 +1,4 @@
-"""A primary that has lost its data. These also run against real servers: see conftest.py."""
+"""A primary that has lost its data. These also run against real servers: see trio.py."""
 
 import pytest
 

@@ -1,6 +1,7 @@
-"""`dns sync` and `dns status`, with no cluster. These also run against real servers: see conftest.py."""
+"""`dns sync` and `dns status`, with no cluster. These also run against real servers: see trio.py."""
 
 import json
+import re
 
 import pytest
 
@@ -30,7 +31,9 @@ async def test_zones_of_every_kind_arrive_and_a_second_run_writes_nothing(server
     await dns("sync", among=pair)
     assert {name: each["type"] for name, each in (await replica.zones()).items()} == {
         **dict.fromkeys(("home.test", "xn--bcher-kva.test", "2.0.192.in-addr.arpa", "signed.test"), "Secondary"),
-        **{"forward.test": "SecondaryForwarder", "stub.test": "Stub", CATALOG: "SecondaryCatalog"},
+        "forward.test": "SecondaryForwarder",
+        "stub.test": "Stub",
+        CATALOG: "SecondaryCatalog",
     }
     assert await replica.dig("www.home.test") == "192.0.2.1"
     assert "257 3 13" in await replica.dig("signed.test", "DNSKEY")
@@ -127,8 +130,8 @@ async def test_a_wiped_replica_and_a_changed_primary_address_are_healed(servers,
     await primary.add("new.home.test", "192.0.2.2")
 
     shown = await dns("status", status=1)
-    assert "home.test has serial 2, not 3" in shown
-    assert "home.test is missing" in shown
+    assert re.search(f"{misled.name}: .*home.test (has serial 2, not 3|cannot be transferred)", shown)
+    assert re.search(f"{wiped.name}: .*home.test is missing", shown)
     assert [each.writes for each in servers] == [[]] * 3
     await dns("sync")
     assert [await each.dig("new.home.test") for each in servers] == ["192.0.2.2"] * 3
@@ -152,6 +155,7 @@ async def test_a_replica_that_is_down_fails_the_run_but_not_the_other(servers, d
 async def test_any_password_works_and_every_login_is_closed(servers, dns, monkeypatch):
     odd = " a&b #c+d %41 [e] "
     for each in servers:
+        each.place = each.url
         await each.call("user/changePassword", **{"pass": PASSWORD, "newPass": odd})
     try:
         monkeypatch.setenv("TECHNITIUM_PASSWORD", odd)

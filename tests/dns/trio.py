@@ -1,24 +1,37 @@
-"""Three Technitium servers, real or stand-ins, reached only as anyone would: by their API and by `dig`."""
+"""Three Technitium servers, real or stand-ins, reached only as anyone would: by their API and by `dig`.
+
+With TRIVET_TEST_TECHNITIUM set to three API URLs they are those, and are ERASED. Otherwise they are stand-ins.
+"""
 
 import asyncio
 import contextlib
+import fcntl
 import os
+import socket
+import tempfile
 import time
-from urllib.parse import parse_qsl
+from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
 
+from tests.support.technitium import PACE, stand_ins
 from trivet.lab.http import DropConnectionError, Response, serve
 
 REAL = os.environ.get("TRIVET_TEST_TECHNITIUM")
 USER = os.environ.get("TECHNITIUM_USER", "admin") if REAL else "admin"
 PASSWORD = os.environ.get("TECHNITIUM_PASSWORD", "admin") if REAL else "first password"
 
-_OF_TESTS = (".test", ".invalid", ".2.0.192.in-addr.arpa")
+_OF_TESTS = (
+    *(".test", ".invalid", ".example", ".example.com", ".example.net", ".example.org"),
+    *(".2.0.192.in-addr.arpa", ".100.51.198.in-addr.arpa", ".113.0.203.in-addr.arpa", ".8.b.d.0.1.0.0.2.ip6.arpa"),
+)
 _READS = ("/list", "/get", "/export", "/login", "/logout")
 _DEFAULTS = {
     **dict.fromkeys(("tsigKeys", "blockListUrls", "notifyAllowedNetworks", "qpmLimitBypassList"), "false"),
-    **{"zoneTransferAllowedNetworks": "false", "enableBlocking": "true", "blockingType": "NxDomain"},
+    "zoneTransferAllowedNetworks": "false",
+    "enableBlocking": "true",
+    "blockingType": "NxDomain",
 }
 
 
@@ -85,7 +98,7 @@ class Server:
 
     async def dig(self, *question):
         """Never recursive, so that no server asks the world."""
-        words = [f"@{self.address}", "-p", str(self._dns_port), "+norecurse", "+short", *question]
+        words = [f"@{self.address}", "-p", str(self._dns_port), "+tcp", "+norecurse", "+short", *question]
         process = await asyncio.create_subprocess_exec("dig", *words, stdout=asyncio.subprocess.PIPE)
         return (await process.communicate())[0].decode().strip()
 
@@ -109,12 +122,36 @@ class Server:
         await self.call("settings/set", **_DEFAULTS)
 
 
+@contextlib.contextmanager
+def _real_places():
+    urls = [each.strip().rstrip("/") for each in REAL.split(",")]
+    assert len(urls) == 3, "TRIVET_TEST_TECHNITIUM takes three URLs, the primary's first"
+    with Path(tempfile.gettempdir(), "trivet-test-technitium.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # test files may run at once
+        yield [(url, socket.getaddrinfo(urlsplit(url).hostname, 53)[0][4][0], 53) for url in urls]
+
+
 @contextlib.asynccontextmanager
-async def opened(places):
-    """Each place is a URL, an address and the port of DNS. All are wiped first."""
+async def _played_places(folder, pace):
+    addresses = {f"dns-{index}": f"127.53.0.{index + 1}" for index in range(3)}
+    async with stand_ins(folder, addresses, PASSWORD, pace) as servers:
+        yield [(each.url, addresses[name], each.dns_port) for name, each in servers.items()]
+
+
+@contextlib.asynccontextmanager
+async def opened(folder, pace=PACE):
+    """The primary and two replicas, all empty."""
     async with contextlib.AsyncExitStack() as stack:
+        if REAL:
+            places = stack.enter_context(_real_places())
+        else:
+            places = await stack.enter_async_context(_played_places(folder, pace))
         http = await stack.enter_async_context(httpx2.AsyncClient(trust_env=False, timeout=60))
         servers = [await stack.enter_async_context(Server(http, *each).opened()) for each in places]
         for each in reversed(servers):
             await each.wipe()
         yield servers
+
+
+def flags(servers):
+    return ["--primary", servers[0].place, *(word for each in servers[1:] for word in ("--replica", each.place))]

@@ -159,7 +159,10 @@ async def test_the_control_planes_of_an_existing_cluster_are_its_nodes(home, api
         status = {"addresses": addresses, "conditions": [{"type": "Ready", "status": ready}]}
         metadata = {"name": name, "labels": {f"node-role.kubernetes.io/{role}": ""}}
         api.kubectl(
-            "create", "-f", "-", stdin=json.dumps(dict(apiVersion="v1", kind="Node", metadata=metadata, status=status))
+            "create",
+            "-f",
+            "-",
+            stdin=json.dumps({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status}),
         )
 
     node("a", 1, "True")

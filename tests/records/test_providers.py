@@ -1,6 +1,7 @@
 """One contract for every provider. BIND is the real one, and keeps the stand-in for RFC 2136 honest."""
 
 import contextlib
+import itertools
 from dataclasses import replace
 
 import pytest
@@ -185,7 +186,7 @@ async def test_a_short_rate_limit_is_waited_out_as_told(hosted):
     await put(hosted, NAME, "192.0.2.1")
     statuses = [response.status for _, response in hosted.exchanges]
     assert await hosted.held(NAME) == [("A", "192.0.2.1", 120)]
-    assert (429, 429) not in zip(statuses, statuses[1:], strict=False)
+    assert (429, 429) not in itertools.pairwise(statuses)
 
 
 async def test_a_long_rate_limit_is_reported_at_once(hosted):

@@ -62,7 +62,7 @@ def plan_sync(draft: Draft, deploy: Step | None, seen: Seen | None) -> None:
             draft.unknown(pod.name, str(standing.error))
             if not is_rejected and not (pod.is_stranded and pod.node):
                 draft.unsettled(pod.name)
-    can_go_on = not (pods[0].is_stranded or report.failures and not is_whole)
+    can_go_on = not (pods[0].is_stranded or (report.failures and not is_whole))
     has_former_login = is_whole and "former-password" in seen.deployed.secret
     reason = (
         "after that change"

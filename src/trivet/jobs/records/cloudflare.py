@@ -38,7 +38,13 @@ class Cloudflare:
     async def write(self, change: Change) -> None:
         def body(address: str) -> dict[str, Any]:
             ttl = _AUTOMATIC_TTL if change.proxied else change.ttl
-            return dict(type=type_of(address), name=change.name, content=address, ttl=ttl, proxied=change.proxied)
+            return {
+                "type": type_of(address),
+                "name": change.name,
+                "content": address,
+                "ttl": ttl,
+                "proxied": change.proxied,
+            }
 
         batch = {
             "deletes": [{"id": each.id} for each in (*change.aliases, *change.removals)],

@@ -25,7 +25,9 @@ def declared(forwarders: Sequence[str], blocking: bool, block_lists: Sequence[st
                 raise InputError(f"dns.{key}: Technitium would split {each!r} at its comma (in a URL, write %2C)")
     protocols = sorted({_protocol(each) for each in forwarders})
     if len(protocols) > 1:
-        raise InputError(f"dns.forwarders mixes {' and '.join(protocols).upper()}; Technitium takes one for all")
+        raise InputError(
+            f"dns.forwarders mixes {' and '.join(map(str.upper, protocols))}; Technitium takes one for all"
+        )
     return {
         "enableBlocking": blocking,
         "blockListUrls": list(dict.fromkeys(block_lists)),

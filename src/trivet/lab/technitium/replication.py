@@ -71,7 +71,8 @@ class Follower:
             raise RefusalError(str(error) or "No response from the name server") from None
         if not found or (found[0][0], found[0][1].type) != (zone.name, "SOA"):
             raise RefusalError(
-                f"DNS Server did not receive SOA record in response from any of the primary name servers for: {zone.name}"
+                "DNS Server did not receive SOA record in response from any of the primary name servers for: "
+                + zone.name
             )
         return found
 

@@ -1,7 +1,6 @@
 """All that a server keeps in its folder."""
 
 import json
-import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -42,7 +41,7 @@ class Store:
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / f"{_FILE}.new").write_text(json.dumps({"format": 1, **vars(self)}, default=asdict))
-        os.replace(folder / f"{_FILE}.new", folder / _FILE)
+        (folder / f"{_FILE}.new").replace(folder / _FILE)
 
     @property
     def name(self) -> str:
