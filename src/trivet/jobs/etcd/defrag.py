@@ -1,10 +1,11 @@
 """Defragments one member at a time, and only while all the others can carry on without it."""
 
+import asyncio
+import time
 from dataclasses import dataclass, field
 
-from trivet.engine.activity import Activity, NotYetError, Progress, Stop, StoppedError
-from trivet.engine.plan import Step
-from trivet.errors import RefusedError, TrivetError
+from trivet.engine.activity import Progress, Stop, StoppedError, pause_after
+from trivet.errors import RefusedError, TrivetError, UnreachableError
 from trivet.jobs.etcd.members import CORRUPT, NOSPACE, Etcd, Member, Status, Survey, survey
 
 WORTHWHILE_SHARE = 0.2
@@ -12,6 +13,7 @@ WORTHWHILE_BYTES = 1 << 20
 
 _ELECTION_SECONDS = 10
 _RECOVERY_SECONDS = 180
+_FEWEST_LOOKS = 3
 
 
 @dataclass
@@ -26,9 +28,8 @@ def pays(status: Status) -> bool:
 
 
 async def defragment(etcd: Etcd, progress: Progress, stop: Stop) -> Outcome:
-    activity = Activity(Step("defrag", "etcd", ""), stop=stop)
     try:
-        seen = await _healthy(etcd, activity, _ELECTION_SECONDS)
+        seen = await _healthy(etcd, stop, _ELECTION_SECONDS)
     except (RefusedError, StoppedError):
         raise
     except TrivetError as error:
@@ -36,7 +37,7 @@ async def defragment(etcd: Etcd, progress: Progress, stop: Stop) -> Outcome:
     outcome, is_full = Outcome(seen, seen), NOSPACE in seen.alarms
     if is_full:
         await _compact(etcd, seen, progress)
-        seen = await _healthy(etcd, activity, _RECOVERY_SECONDS)
+        seen = await _healthy(etcd, stop, _RECOVERY_SECONDS)
     while member := _next(seen, outcome.defragmented, is_full):
         stop.check()
         stall = "; with fewer than three voters, etcd stalls meanwhile" if len(seen.voters) < 3 else ""
@@ -44,7 +45,7 @@ async def defragment(etcd: Etcd, progress: Progress, stop: Stop) -> Outcome:
         try:
             await etcd.defragment(member.places[0])
             outcome.defragmented.append(member.name)
-            seen = await _healthy(etcd, activity, _RECOVERY_SECONDS)
+            seen = await _healthy(etcd, stop, _RECOVERY_SECONDS)
         except TrivetError as error:
             raise type(error)(f"stopped at {member.name}, and left the rest alone: {error}") from error
     outcome.after = await _clear(etcd, seen) if is_full else seen
@@ -57,31 +58,31 @@ def _next(seen: Survey, done: list[str], is_full: bool) -> Member | None:
     return min(due, key=lambda each: each.id == seen.leader, default=None)
 
 
-async def _healthy(etcd: Etcd, activity: Activity, seconds: float) -> Survey:
-    """Every voter must also have applied what was committed when the wait began."""
-    goal = None
+async def _healthy(etcd: Etcd, stop: Stop, seconds: float) -> Survey:
+    """Every voter must also have applied what was committed when the wait began.
 
-    async def probe() -> Survey:
-        nonlocal goal
-        seen = await survey(etcd)
-        if CORRUPT in seen.alarms:
-            raise RefusedError("etcd has raised CORRUPT, which is never cleared here; replace that member, or restore")
-        if seen.problems:
-            raise NotYetError("; ".join(seen.problems))
-        goal = goal or max(each.committed for each in seen.statuses)
-        if behind := [each.name for each in seen.voters if each.status and each.status.applied < goal]:
-            raise NotYetError(f"{', '.join(behind)} is catching up")
-        return seen
-
-    try:
-        return await probe()  # outside the deadline, which is shorter than a silent member takes to be given up
-    except NotYetError as first:
+    No look is cut short, and there are several however slow each is: a busy etcd is always a little behind itself.
+    """
+    goal, looks, start = 0, 0, time.monotonic()
+    while True:
+        stop.check()
         try:
-            return await activity.wait_for("every voter to be healthy", probe, timeout=seconds)
-        except (RefusedError, StoppedError):
-            raise
-        except TrivetError as error:
-            raise TrivetError(f"not every voter is healthy after {seconds:g} s ({first})") from error
+            seen = await survey(etcd)
+        except UnreachableError as error:
+            problems = [str(error)]
+        else:
+            if CORRUPT in seen.alarms:
+                raise RefusedError(
+                    "etcd has raised CORRUPT, which is never cleared here; replace that member"
+                )
+            goal = goal or max((each.committed for each in seen.statuses), default=0)
+            behind = [each.name for each in seen.voters if each.status and each.status.applied < goal]
+            if not (problems := seen.problems or [f"{name}: it is catching up" for name in behind]):
+                return seen
+        looks, waited = looks + 1, time.monotonic() - start
+        if looks >= _FEWEST_LOOKS and waited > seconds:
+            raise TrivetError(f"not every voter is healthy after {waited:.0f} s ({'; '.join(problems)})")
+        await asyncio.sleep(pause_after(waited))
 
 
 async def _compact(etcd: Etcd, seen: Survey, progress: Progress) -> None:

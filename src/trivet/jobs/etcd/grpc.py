@@ -85,10 +85,10 @@ class Channel:
             trailers = await self._exchange(method, request, take, silence)
         except BaseException as error:
             await self.close()
-            if isinstance(error, H2Error | ValueError):
-                raise UnreachableError(f"{self._url} does not speak gRPC; is it http or https?") from error
             if isinstance(error, OSError):
                 raise UnreachableError(f"{self._url} does not answer ({_cause(error)})") from error
+            if isinstance(error, H2Error | ValueError):
+                raise UnreachableError(f"{self._url} does not speak gRPC; is it http or https?") from error
             raise
         if (status := trailers.get("grpc-status")) != "0":
             cause = unquote(trailers.get("grpc-message", f"HTTP {trailers.get(':status')}, not gRPC"))
