@@ -1,11 +1,14 @@
+import asyncio
 import json
 
 import pytest
 
-from trivet.k0s import config
+from trivet.k0s import config, pki
+from trivet.secrets import store
 from trivet.secrets.lookup import Secrets
 from trivet.spec import load
 from trivet.spec.yamlio import read_documents
+from trivet.ssh.shells import Shells
 
 HEAD = "apiVersion: k0sctl.k0sproject.io/v1beta1\nkind: Cluster\nmetadata: {name: Barn}\n"
 FULL = f"""{HEAD}
@@ -130,3 +133,25 @@ def test_a_substituted_password_is_stored_and_not_written(run, project, monkeypa
 def test_a_bad_file_names_its_cause(run, project, text, cause):
     assert cause in run(text, status=2)
     assert not (project / "new").exists()
+
+
+@pytest.mark.slow
+def test_connecting_takes_names_addresses_and_keys_from_the_machines(run, project, monkeypatch):
+    async def ask(self, address, questions):
+        if questions is pki.QUESTIONS:
+            return {name: f"{name} of {address}" for name in questions}
+        return dict.fromkeys(questions, "") | {
+            "version": "v1.33.4+k0s.2\n",
+            "hostname": "Loft\n",
+            "controller": "ExecStart=/usr/local/bin/k0s controller",
+            "config": "spec: {storage: {etcd: {peerAddress: 198.51.100.5}}}",
+            "addresses": "2: eth0    inet 192.0.2.11/24\n3: eth1    inet 198.51.100.5/24\n",
+        }
+
+    monkeypatch.setattr(Shells, "ask", ask)
+    assert "guessed" not in run(small(), "--connect")
+    cluster = load("new/cluster.yaml")
+    (node,) = cluster.nodes
+    assert (node.name, str(node.address), node.ssh.address) == ("loft", "198.51.100.5", "192.0.2.11")
+    assert (str(cluster.kubernetes.version), cluster.k0s.build) == ("v1.33.4", "k0s.2")
+    assert asyncio.run(store.read(cluster.secrets_path)).data["k0s"]["certs"]["etcd"]["key"] == "etcd.key of 192.0.2.11"

@@ -35,6 +35,8 @@ def test_each_form_gives_the_same_keys(cli, project):
     cli("render", "--out", "out", "--with-secrets")
     config = (project / "out/talos/cp-1.yaml").read_text()
     output = {"type": ["object", {"certs": ["object", {}], "secrets": ["object", {}]}], "value": terraform(bundle)}
+    output["sensitive_values"] = {"certs": {"os": {"key": True}}, "secrets": {"bootstrap_token": True}}
+    output["again"] = [terraform(bundle), "\N{GRINNING FACE}"]
     for text in (dump(bundle), config, dump({"spec": config}), json.dumps({"machine_secrets": output}, indent="\t")):
         (project / "home.secrets.sops.yaml").unlink()
         (project / "given").write_bytes(text.encode("utf-16"))

@@ -1,5 +1,6 @@
 """Talos's secrets, from wherever people keep them."""
 
+import json
 from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
@@ -40,7 +41,11 @@ _ENCRYPTION = ("secrets.secretboxencryptionsecret", "secrets.aescbcencryptionsec
 
 
 async def read(path: Path, parse: Callable[[str, str], list[Any]] = parse_documents) -> Bundle:
-    documents = parse((await opened(path)).text, path.name)
+    text = (await opened(path)).text
+    try:
+        documents = [json.loads(text)]  # YAML lacks some of JSON's escapes
+    except (ValueError, RecursionError):
+        documents = parse(text, path.name)
     first = documents[0] if documents else None
     if isinstance(first, dict) and isinstance(first.get("spec"), str):  # as `talosctl get machineconfig` prints it
         documents = parse_documents(first["spec"], path.name)
@@ -49,7 +54,7 @@ async def read(path: Path, parse: Callable[[str, str], list[Any]] = parse_docume
     config = Config([each for each in documents if isinstance(each, dict)])
     if "machine" in config.main:
         return of_config(config, path.name)
-    found = list({repr(each): each for each in _bundles_in(documents)}.values())
+    found = list({frozenset(filter(None, leaves(each))): each for each in _bundles_in(documents)}.values())
     if len(found) > 1:
         raise InputError(f"{path.name} holds the secrets of {len(found)} clusters; cut out those of this one")
     if not found:
@@ -68,10 +73,11 @@ def of_config(config: Config, source: str) -> Bundle:
 def _bundles_in(tree: Any) -> list[dict[str, Any]]:
     """At any depth, since Terraform wraps them in outputs and in its state."""
     if isinstance(tree, dict) and {"certs", "secrets"} <= tree.keys():
-        return [_in_talos_words(tree)]
+        # Terraform's notes on types and on what is sensitive have the same keys.
+        bundle = _in_talos_words(tree)
+        return [bundle] if isinstance(Config([bundle]).at("certs", "os", "crt"), str) else []
     parts = tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ()
-    # An output's type has the keys of its value.
-    return [found for each in parts for found in _bundles_in(each) if isinstance(found["certs"], dict)]
+    return [found for each in parts for found in _bundles_in(each)]
 
 
 def _in_talos_words(tree: Any) -> Any:

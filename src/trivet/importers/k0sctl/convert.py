@@ -37,7 +37,7 @@ async def convert(draft: Draft, path: Path, addresses: AddressBook, out: Path, *
     addresses.refuse_unknown()
     k0s, written = spec.section("k0s"), top.section("metadata").text("name", "k0s-cluster")
     name, settings = vault.plain(mended_name(written), written), Settings(config, vault)
-    for obstacle in filter(None, [settings.take_foreign_storage(), k0s.flag("dynamicConfig") and "dynamicConfig"]):
+    for obstacle in filter(None, [settings.take_foreign_storage(), "dynamicConfig" * k0s.flag("dynamicConfig")]):
         for host in hosts:
             host.obstacles.append(obstacle)
     if connects:

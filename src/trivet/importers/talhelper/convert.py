@@ -93,11 +93,7 @@ class _Maker:
         config.put(("cluster", "aescbcEncryptionSecret"), bundle.data["secrets"].get("aescbcencryptionsecret") or None)
         if entry.replaces_labels:
             config.put(("machine", "nodeLabels"), None)
-        try:
-            settings = entry.settings()
-        except (AttributeError, KeyError, TypeError):
-            raise entry.own.error("networkInterfaces", "is not a list of Talos's network devices") from None
-        config = await self._merged(config, [Patch(str(entry.own), settings)])
+        config = await self._merged(config, [Patch(str(entry.own), entry.settings())])
         patches = [Patch(str(entry.own), [entry.marks()]), *entry.patches(), *entry.extra_manifests()]
         if templates.has_marks([each.documents for each in patches]):
             self._draft.notes.append("Go templates are replaced by today's values, which will not follow an upgrade")

@@ -64,7 +64,7 @@ class Entry:
         return [*self.own.items("extraManifests"), *self._of_role("extraManifests", "overrideExtraManifests")]
 
     def schematic(self) -> dict[str, Any]:
-        return factory.known_part(self._holder("schematic").mapping("schematic"))
+        return dict(factory.known_part(self._holder("schematic").mapping("schematic")))
 
     def ignored(self) -> Iterator[str]:
         for key in _GROUP_KEYS:
@@ -130,11 +130,16 @@ class Entry:
             if nameservers or no_search:
                 servers, search = [{"address": each} for each in nameservers], {"disableDefault": no_search}
                 documents.append(document("ResolverConfig", nameservers=servers, searchDomains=search))
-            documents += links.documents(self._devices())
+            try:
+                documents += links.documents(self._devices())
+            except (AttributeError, KeyError, TypeError):
+                raise self.own.error("networkInterfaces", "has a value of the wrong shape, or lacks a vlanId") from None
         return [{"machine": pruned(machine), "cluster": self._cluster()}, *documents]
 
     def _machine(self) -> Document:
-        arguments = (self.schematic().get("customization") or {}).get("extraKernelArgs")
+        arguments = (
+            Section(self.schematic(), self.own.file, "schematic").section("customization").texts("extraKernelArgs")
+        )
         install = {
             "disk": self.own.text("installDisk") or None,
             "diskSelector": self.own.mapping("installDiskSelector"),

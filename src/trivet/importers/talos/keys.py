@@ -139,7 +139,10 @@ class Keys:
         return pruned(shared | {"sysctls": self._entries(dict[Sysctl, Text], sysctls)})
 
     def _entries(self, kind: Any, mapping: Any, keep: Callable[[str], bool] = bool) -> dict[str, str]:
-        return {key: value for key, value in (mapping or {}).items() if keep(key) and self._taken(kind, {key: value})}
+        entries = {key: value for key, value in (mapping or {}).items() if keep(key)}
+        return {
+            key: value for key, value in entries.items() if self._is_open([key, value]) and fits(kind, {key: value})
+        }
 
     def _install_disk(self, target: Target) -> Any:
         selector = {key: value for key, value in (target.at("machine.install.diskSelector") or {}).items() if value}
