@@ -37,7 +37,8 @@ async def every_kind_of_exchange(backend):
     await put(backend, NAME, "192.0.2.1", "2001:db8::1", stale=["old.test"])
     await put(backend, NAME, "192.0.2.2", stale=["192.0.2.1", "2001:db8::1"])
     backend.server.hourly = backend.server.limit = RateLimit(0, 3600)
-    for backend.secret in (backend.secret, "wrong"):
+    for secret in (backend.secret, "wrong"):
+        backend.secret = secret
         with pytest.raises(TrivetError):
             await put(backend, NAME, "192.0.2.2")
     return backend.exchanges

@@ -23,8 +23,8 @@ _LEAVING_SECONDS = 8
 """A server that is to stop answers on, while routers and nodes learn not to send to it."""
 _REQUIRED, _PREFERRED = (f"{each}DuringSchedulingIgnoredDuringExecution" for each in ("required", "preferred"))
 _RESOURCES = {"requests": {"cpu": "50m", "memory": "256Mi"}}
-_PORTS = [{"name": f"dns-{each.lower()}", "port": 53, "protocol": each} for each in ("UDP", "TCP")]
-_API = {"name": "api", "port": API_PORT, "protocol": "TCP"}
+_PORTS: list[Object] = [{"name": f"dns-{each.lower()}", "port": 53, "protocol": each} for each in ("UDP", "TCP")]
+_API: Object = {"name": "api", "port": API_PORT, "protocol": "TCP"}
 
 
 def objects(
@@ -123,7 +123,7 @@ def _pod(dns: Dns, secrets: Secrets) -> Object:
         # A server that cannot bind port 53 keeps running, and an empty one listens there.
         "startupProbe": {"tcpSocket": {"port": 53}, "periodSeconds": 2, "failureThreshold": 150},
         "livenessProbe": _probe(f"{_DIG} localhost", every=20, failures=3),
-        "readinessProbe": _probe(f"{_DIG} {READY} SOA | grep -q 'flags: qr aa'", every=5, failures=2),
+        "readinessProbe": _probe(f"{_DIG} {READY} SOA | grep -q 'flags: qr aa.* ANSWER: 1'", every=5, failures=2),
         "lifecycle": {"preStop": {"exec": {"command": ["sleep", str(_LEAVING_SECONDS)]}}},
     }
     apart = {"labelSelector": {"matchLabels": SELECTOR}}
@@ -152,7 +152,7 @@ def _pod(dns: Dns, secrets: Secrets) -> Object:
 def _off_witnesses(pod: Object) -> Object:
     """Terms are alternatives, so each of the user's own gets the rule too."""
     rule = {"matchExpressions": [{"key": WITNESS_LABEL, "operator": "DoesNotExist"}]}
-    pod = _overlaid(pod, {"affinity": {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": []}}}})
+    pod = cronjob.merged(pod, {"affinity": {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": []}}}})
     required = pod["affinity"]["nodeAffinity"][_REQUIRED]
     required["nodeSelectorTerms"] = [_overlaid(term, rule) for term in required["nodeSelectorTerms"] or [{}]]
     return pod

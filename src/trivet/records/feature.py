@@ -179,7 +179,7 @@ class Records(Names):
         self._add(draft, tasks)
 
     async def perform(self, activity: Activity) -> None:
-        await (self._job if activity.step.action in self._job.actions else super()).perform(activity)
+        await (self._job.perform if activity.step.action in self._job.actions else super().perform)(activity)
 
     async def readings(self, world: World) -> list[Reading]:
         names = names_in(self._session.cluster)

@@ -49,7 +49,7 @@ def members_of(world: World, *, may_found: bool) -> list[Member]:
 async def members_in(kube: Kube) -> list[Member]:
     """Of a cluster that something else built."""
     return [
-        Member(node.name, Standing.HEALTHY if node.ready else Standing.SILENT, *[_usable(node.addresses)] * 2)
+        Member(node.name, Standing.HEALTHY if node.ready else Standing.SILENT, own := _usable(node.addresses), own)
         for node in map(KubeNode.of, await kube.items("/api/v1/nodes", labelSelector=_ROLE))
     ]
 

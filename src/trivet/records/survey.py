@@ -33,7 +33,7 @@ async def look(session: Session, ledger: Ledger, world: World, *, may_found: boo
     departed = [entry for key, entry in found.entries.items() if key not in {name.key for name in names}]
     zones = {entry.zone: zone_from(entry.access, folder) for entry in departed} | dict(cluster.records or {})
     asked = defaultdict(list)
-    for origin, full_name in (each.key for each in (*names, *departed)):
+    for origin, full_name in (*(name.key for name in names), *(entry.key for entry in departed)):
         asked[origin].append(full_name)
     held = await read_all(session, {origin: zones[origin] for origin in asked}, asked, api_is_up=world.api_is_up)
 

@@ -44,4 +44,4 @@ def from_apl(value: str, which: str) -> Json:
 
 
 def _acl(options: Json, which: str) -> list[str]:
-    return list(_ACLS.get(options[which], options[f"{which}NetworkACL"]))
+    return _ACLS.get(options[which]) or list(options[f"{which}NetworkACL"])

@@ -27,7 +27,7 @@ class Server:
 
     def __init__(self, folder: Path, environment: Mapping[str, str], dns_port: int = 53, pace: float = 1) -> None:
         """`dns_port` stands for 53 on other servers too. Every timer is multiplied by `pace`."""
-        self.store = Store.opened(folder, environment)
+        self.store: Store = Store.opened(folder, environment)
         self.version = environment.get("LAB_IMAGE_TAG", "14.3.0").removesuffix(".0")
         self.dns_port, self.pace = dns_port, pace
         self.follower, self.answerer = replication.Follower(self), Answerer(self)

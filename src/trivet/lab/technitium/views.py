@@ -37,7 +37,7 @@ def options(shown: Zone, *, follows_catalog: bool) -> Json:
         found |= {"isSecondaryCatalogMember": True, "overrideCatalogPrimaryNameServers": False}
     if kind in ("Primary", "Forwarder", "Secondary"):
         found |= {"update": "Deny", "updateNetworkACL": []}
-        found |= {"validateZone": False} if kind == "Secondary" else {"updateSecurityPolicies": []}
+        found.update({"validateZone": False} if kind == "Secondary" else {"updateSecurityPolicies": []})
     return found | ({"notifySecondaryCatalogsNameServers": []} if kind == "Catalog" else {})
 
 
