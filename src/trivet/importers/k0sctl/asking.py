@@ -16,11 +16,7 @@ from trivet.spec import Cluster
 from trivet.ssh.linux import Facts
 from trivet.ssh.shells import Shells
 
-_QUESTIONS = {
-    **{name: service.QUESTIONS[name] for name in ("version", "config", "controller", "worker")},
-    "hostname": "uname -n",
-    "addresses": "ip -o addr show",
-}
+_QUESTIONS = {**service.QUESTIONS, "hostname": "uname -n", "addresses": "ip -o addr show"}
 
 
 async def ask(cluster: Cluster, hosts: Sequence[Host]) -> tuple[Build, dict[str, Any]]:
