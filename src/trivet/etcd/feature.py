@@ -1,6 +1,7 @@
 """`maintenance` in a plan, and in `trivet status`."""
 
 import asyncio
+import shlex
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
@@ -13,9 +14,11 @@ from trivet.errors import TrivetError, UnreachableError
 from trivet.etcd import schedule
 from trivet.etcd.backups import LAST_BY_HAND, cron_job_path
 from trivet.etcd.places import Place, opened, owner_of, places_of
+from trivet.etcd.restore.mark import Mark
 from trivet.etcd.systems.choice import care_for
 from trivet.jobs.cronjob import maintenance_of
 from trivet.jobs.etcd.archive import complete
+from trivet.jobs.etcd.shelf import ShelfError
 from trivet.kube.client import Object
 from trivet.safety.dependencies import host_in
 from trivet.safety.recovery import depends_on_cluster
@@ -35,6 +38,7 @@ class Upkeep(Feature):
         self.actions = self._jobs.actions
 
     async def observe(self, world: World) -> None:
+        self._notes = await self._unfinished(world)
         await self._jobs.observe(world)
 
     def plan(self, phase: Phase, draft: Draft) -> None:
@@ -51,7 +55,7 @@ class Upkeep(Feature):
         async def sign(place: Place) -> str | None:
             try:
                 newest = await self._newest_in(place)
-            except UnreachableError as error:
+            except (ShelfError, UnreachableError) as error:
                 return f"there may be backups in a place that cannot be read: {error}"
             return f"{place.label} has a backup of {newest:%Y-%m-%d %H:%M} UTC" if newest else None
 
@@ -64,14 +68,21 @@ class Upkeep(Feature):
         return [each for each in await asyncio.gather(*map(sign, outside)) if each]
 
     async def readings(self, world: World) -> list[Reading]:
-        return list(await asyncio.gather(*(self._reading(each, world) for each in self._places)))
+        backups = await asyncio.gather(*(self._reading(each, world) for each in self._places))
+        return [*backups, *(Reading("restore", each, healthy=False) for each in await self._unfinished(world))]
+
+    async def _unfinished(self, world: World) -> list[str]:
+        mark = await Mark.read(self._session.kube) if world.api_is_up and self._session.observer else None
+        if not mark or mark.is_finished:
+            return []
+        return [f"a restore was interrupted; finish it with `trivet etcd restore {shlex.quote(mark.backup)}`"]
 
     async def _wanted(self, world: World) -> Sequence[Object]:
         session, cluster = self._session, self._session.cluster
         kube = session.kube if world.api_is_up else None
         wanted = await schedule.objects(cluster, session.secrets, self._care, kube)
         namespace, level = maintenance_of(cluster).namespace, schedule.security_level(wanted)
-        self._notes = [
+        self._notes += [
             f"{each.label} is on this machine, so it has no CronJob; `trivet etcd backup` writes it"
             for each in self._places
             if not each.is_scheduled

@@ -2,10 +2,8 @@
 
 import asyncio
 import contextlib
-import json
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 
 from trivet.cluster.actions.context import Context
@@ -15,9 +13,10 @@ from trivet.cluster.workflows import Apply
 from trivet.cluster.world import Condition
 from trivet.engine.activity import Activity, NotYetError
 from trivet.engine.plan import Plan
-from trivet.errors import InputError, RefusedError, TrivetError, UnreachableError
+from trivet.errors import RefusedError, TrivetError, UnreachableError
 from trivet.etcd.fetching import Fetched, rescue_folder
 from trivet.etcd.restore import evidence, plans, rescue
+from trivet.etcd.restore.mark import WHERE, Mark
 from trivet.etcd.restore.plans import Restoring, Stage
 from trivet.etcd.systems.choice import care_for
 from trivet.jobs.etcd import snapshot
@@ -28,10 +27,6 @@ from trivet.jobs.etcd.scratch import scratch
 from trivet.jobs.etcd.snapshot import Contents, Snapshot, config_map_key
 from trivet.kube.nodes import read_node
 from trivet.safety.quorum import listed
-
-FORMAT = "1"
-_MARK = "kube-system", "trivet-restore"
-"""The ConfigMap that says which snapshot was last restored, and what is left to do."""
 
 
 class Restore(Apply):
@@ -69,17 +64,15 @@ class Restore(Apply):
     async def _how_far(self) -> Restoring:
         async with self._care.reached(self._session) as etcd:
             live, contents = await _live(etcd)
-        mark, restoring = contents.config_map(*_MARK), self._restoring
-        if mark.get("format", FORMAT) != FORMAT:
-            raise InputError(f"the ConfigMap {'/'.join(_MARK)} has format {mark['format']}, which needs a newer trivet")
-        is_ours = mark.get("sha256") == self._backup.snapshot.sha256
-        if is_ours and "finished" not in mark:
-            return replace(restoring, stage=Stage.CHECKED, stale=frozenset(json.loads(mark["toReboot"])))
+        last, restoring = Mark.of(contents.config_map(*WHERE)), self._restoring
+        ours = last if last and last.sha256 == self._backup.snapshot.sha256 else None
+        if ours and not ours.is_finished:
+            return replace(restoring, stage=Stage.CHECKED, stale=ours.to_reboot)
         if self._session.cluster.name in self._options.allow_destroy:
             return restoring
-        if is_ours:
+        if ours:
             return replace(restoring, stage=Stage.DONE)
-        _, marked_at = contents.keys.get(config_map_key(*_MARK), (0, 0))
+        _, marked_at = contents.keys.get(config_map_key(*WHERE), (0, 0))
         is_recovered = marked_at <= self._backup.snapshot.revision and evidence.is_restored_from(
             self._backup, live, contents
         )
@@ -87,18 +80,18 @@ class Restore(Apply):
 
     async def _save(self, c: Context, activity: Activity) -> None:
         name = activity.step.target
-        is_running, address = c.world.seen[name].machine.etcd is not None, c.address_of(name)
+        status, address = c.world.seen[name].machine.etcd, c.address_of(name)
 
         async def read(path: Path) -> None:
             async with self._care.reached(self._session) as etcd:
                 with contextlib.suppress(TrivetError):
-                    if is_running and (place := next((each for each in etcd.seeds if _is_at(each, address)), None)):
+                    if status and (place := next((each for each in etcd.seeds if _is_at(each, address)), None)):
                         await etcd.save(place, path)
                         return
             await self._recovery.copy_database(address, path)
 
         try:
-            size = getattr(c.world.seen[name].machine.etcd, "size", self._backup.snapshot.size)
+            size = status.size if status else self._backup.snapshot.size
             activity.progress.say(f"Saved {await rescue.save_member(self._session, name, size, read)}")
         except TrivetError as error:
             if name not in self._options.allow_destroy:
@@ -174,12 +167,8 @@ class Restore(Apply):
         await self._advance(activity, Stage.DONE, frozenset())
 
     async def _advance(self, activity: Activity, stage: Stage, stale: frozenset[str]) -> None:
-        namespace, name = _MARK
-        data = {"format": FORMAT, "sha256": self._backup.snapshot.sha256, "toReboot": json.dumps(sorted(stale))}
-        data |= {"finished": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"} if stage is Stage.DONE else {}
-        body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}
-        path = f"/api/v1/namespaces/{namespace}/configmaps/{name}"
-        await activity.wait_for("the Kubernetes API", lambda: self._session.kube.apply(path, body))
+        mark = Mark(self._backup.name, self._backup.snapshot.sha256, stale, stage is Stage.DONE)
+        await activity.wait_for("the Kubernetes API", lambda: mark.write(self._session.kube))
         self._restoring = replace(self._restoring, stage=stage, stale=stale)
 
 
@@ -190,7 +179,7 @@ async def _live(etcd: Etcd) -> tuple[Snapshot, Contents]:
         path, called = folder / "live.db", f"the snapshot of {member.name}"
         await etcd.save(member.places[0], path)
         checked = await asyncio.to_thread(snapshot.check, path, called)
-        return checked, await asyncio.to_thread(snapshot.contents, path, called, (config_map_key(*_MARK),))
+        return checked, await asyncio.to_thread(snapshot.contents, path, called, (config_map_key(*WHERE),))
 
 
 def _is_at(place: str, address: str) -> bool:

@@ -72,9 +72,7 @@ async def _healthy(etcd: Etcd, stop: Stop, seconds: float) -> Survey:
             problems = [str(error)]
         else:
             if CORRUPT in seen.alarms:
-                raise RefusedError(
-                    "etcd has raised CORRUPT, which is never cleared here; replace that member"
-                )
+                raise RefusedError("etcd has raised CORRUPT, which is never cleared here; replace that member")
             goal = goal or max((each.committed for each in seen.statuses), default=0)
             behind = [each.name for each in seen.voters if each.status and each.status.applied < goal]
             if not (problems := seen.problems or [f"{name}: it is catching up" for name in behind]):
