@@ -8,14 +8,21 @@ CORDONED = f"{DOMAIN}/cordoned"
 
 
 async def drain(kube: Kube, name: str, activity: Activity) -> None:
+    """As kubectl does, it minds only the pods that it finds at first: one that tolerates the cordon may come back."""
+    first: set[str] | None = None
+
     async def emptied() -> None:
+        nonlocal first
         node = await kube.get(f"/api/v1/nodes/{name}")
         if node is None:
             return
         if not node["spec"].get("unschedulable"):
             await _set_cordon(kube, name, True)
         pods = await kube.items("/api/v1/pods", fieldSelector=f"spec.nodeName={name}")
-        if remaining := [await _evict(kube, pod) for pod in pods if _must_leave(pod)]:
+        if first is None:
+            first = {pod["metadata"]["uid"] for pod in pods}
+        leaving = [pod for pod in pods if pod["metadata"]["uid"] in first and _must_leave(pod)]
+        if remaining := [await _evict(kube, pod) for pod in leaving]:
             raise NotYetError("; ".join(remaining[:5]))
 
     await activity.wait_for(f"the pods to leave {name}", emptied)
