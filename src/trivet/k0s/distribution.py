@@ -99,7 +99,7 @@ class K0s(Linux):
         runs_pods = "--enable-worker" in (facts["controller"] if live.flags is None else live.flags)
         machine = replace(
             machine,
-            system=f"k0s {live.build or 'missing'} on {machine.system}",
+            system=f"{machine.system}, {live.build.suffix if live.build else 'no k0s'}",
             kubernetes={drift.stage_of(machine.is_voter): live.build.kubernetes} if live.build else {},
             has_kubelet=runs_pods or not machine.is_voter,
             has_etcd_data=bool(facts["etcdData"]) if machine.is_voter else None,

@@ -42,7 +42,8 @@ async def _run(boot: Boot) -> int:
     else:
         cloud_init.provision()
         profiles = network.from_cloud_init(cloud_init.network_config())
-    await network.connect(boot, profiles)
+    is_plain_host = boot.hardware.image.platform == "debian"
+    await network.connect(_as_first_booted(boot) if is_plain_host else boot, profiles)
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, manager.shut_down, 0)
     await calls.listen(
         {
@@ -58,6 +59,14 @@ async def _run(boot: Boot) -> int:
     manager.start_enabled()
     manager.in_background(cloud_init.finish())
     return await manager.exit_status
+
+
+def _as_first_booted(boot: Boot) -> Boot:
+    """Its owner gave it a fixed address, which it keeps when it leaves the file."""
+    kept = root.DISK / "first-boot.json"
+    if not kept.exists():
+        kept.write_text(boot.model_dump_json())
+    return Boot.model_validate_json(kept.read_bytes())
 
 
 async def _k0s(boot: Boot, call: calls.Call) -> int:

@@ -1,0 +1,1 @@
+"""A package, so that its lab goes down after its last test."""
