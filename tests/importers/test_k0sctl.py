@@ -101,6 +101,11 @@ def test_what_cannot_be_managed_is_named_and_left_alone(run, cli, project, text,
     cli("render", "-f", "new/cluster.yaml", "--out", "out")
 
 
+def test_a_guess_is_told(run):
+    printed = run(small().replace("version: v1.34.3+k0s.0,", ""))
+    assert "guessed, since spec.k0s.version is missing" in printed and "reads it): controller-1" in printed
+
+
 def test_a_vip_of_k0s_itself_does_not_become_an_external_address(run):
     balancing = {"enabled": True, "keepalived": {"vrrpInstances": [{"virtualIPs": ["192.0.2.10/24"]}]}}
     run(small(k0s=f"config: {json.dumps({'spec': {'network': {'controlPlaneLoadBalancing': balancing}}})}"))
@@ -113,7 +118,7 @@ def test_a_vip_of_k0s_itself_does_not_become_an_external_address(run):
 def test_a_substituted_password_is_stored_and_not_written(run, project, monkeypatch):
     text = small('environment: {HTTP_PROXY: "http://me:${PROXY_PASS}@proxy"}')
     assert "PROXY_PASS (in k0sctl.yaml)" in run(text, status=2)
-    monkeypatch.setenv("PROXY_PASS", "it's")
+    monkeypatch.setenv("PROXY_PASS", "a b")
     run(text)
     flags = read_documents(project / "new/cluster.yaml")[0]["k0s"]["installFlags"]
     assert flags == ["--env=HTTP_PROXY=http://me:${secret:PROXY_PASS}@proxy"]
@@ -125,7 +130,7 @@ def test_a_substituted_password_is_stored_and_not_written(run, project, monkeypa
         ("a: b", "is it a k0sctl.yaml?"),
         (small().replace("controller", "worker"), "spec.hosts: has no controller"),
         (small().replace("controller", "boss"), "spec.hosts[0].role: is none of"),
-        (small().replace("version: v1.34.3+k0s.0,", ""), "spec.k0s.version: is missing"),
+        (small().replace("v1.34.3+k0s.0", "1.30"), "spec.k0s.version: 1.30 is not a whole version"),
         (small('installFlags: ["--a=\'b"]'), "installFlags: cannot be split"),
         (small().replace("192.0.2.11}", "192.0.2.11, port: 99999}"), "ssh.port"),
     ],

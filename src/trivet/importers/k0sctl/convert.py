@@ -19,8 +19,8 @@ from trivet.k0s.config import merged
 from trivet.spec import Version
 from trivet.spec.sections.file import FORMAT
 
-_UNPINNED = ", and k0sctl's default does not say what the hosts run; add it, or use --connect"
-_UNTIL_ASKED = Build(Version(1, 0, 0), "k0s.0")
+# Harmless as a guess: without the secrets, which come with the true version, no plan can touch the cluster.
+_UNTIL_ASKED = Build(Version(1, 34, 3), "k0s.0")
 
 
 async def convert(draft: Draft, path: Path, addresses: AddressBook, out: Path, *, connects: bool) -> None:
@@ -46,7 +46,7 @@ async def convert(draft: Draft, path: Path, addresses: AddressBook, out: Path, *
         vault.refuse_exposure()
         build, draft.keys["k0s"] = await asking.ask(draft.loaded(out / FILE), hosts)
     else:
-        build = _build(k0s)
+        build = _build(k0s, draft.notes)
         draft.notes.append(
             "NO SECRETS were imported, since they are on the controllers: for `plan`, import with --connect"
         )
@@ -79,8 +79,11 @@ async def _read(draft: Draft, path: Path) -> tuple[Section, dict[str, Any], list
     return top, config, others
 
 
-def _build(k0s: Section) -> Build:
-    version, _, suffix = k0s.required("version", _UNPINNED).replace("-k0s", "+k0s").partition("+")
+def _build(k0s: Section, notes: list[str]) -> Build:
+    if not k0s.text("version"):
+        notes.append(f"guessed, since {k0s.place('version')} is missing (--connect reads it): {_UNTIL_ASKED}")
+        return _UNTIL_ASKED
+    version, _, suffix = k0s.text("version").strip().replace("-k0s", "+k0s").partition("+")
     return Build(k0s.version("version", version), suffix or "k0s.0")
 
 
