@@ -14,8 +14,6 @@ from trivet.programs import conda
 from trivet.programs.locate import Program, minor_of
 from trivet.programs.process import run
 
-RCLONE = Program("rclone", "rclone", ("version",), (1, 68), (1, 99), ("1.73.*",))
-
 _ETCD = Program("etcd", "etcd", ("--version",), (3, 5), (3, 6), ())
 _ETCD_PROGRAMS = ("etcd", "etcdctl", "etcdutl")
 _ETCD_SUITE = "trixie"

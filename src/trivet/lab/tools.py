@@ -4,6 +4,7 @@ import asyncio
 from pathlib import Path
 from typing import NamedTuple
 
+from trivet.etcd.places import RCLONE
 from trivet.kube.helm import HELM
 from trivet.lab import programs
 from trivet.lab.folder import LabFolder
@@ -34,7 +35,7 @@ async def find_tools(cluster: Cluster, folder: LabFolder) -> Tools:
     if any(charts) or (proxmox and (proxmox.cloud_controller or proxmox.csi)):
         wanted.append(HELM)
     if cluster.maintenance and cluster.maintenance.backup:
-        wanted.append(programs.RCLONE)
+        wanted.append(RCLONE)
     found = dict(zip((each.name for each in wanted), await asyncio.gather(*map(locate, wanted)), strict=True))
     for_machines = await programs.gather(found.get("talosctl"), folder.kubernetes, found.get("rclone"))
     etcd = {"etcd": for_machines.etcd, "etcdctl": for_machines.etcdctl, "etcdutl": for_machines.etcdutl}

@@ -72,27 +72,6 @@ class Apt:
                 raise CommandError(f"E: Invalid operation {verb}", 100)
         return 0
 
-    async def query(self, call: Call) -> int:
-        line = " ".join(call.arguments)
-        layout = re.search(r"(?:-f|--showformat)[= ]?(.*\}(\\n)?)", line)
-        status = 0
-        for name in (word for word in call.arguments if re.fullmatch(r"[a-z][a-z0-9+.-]+", word)):
-            if not _is_installed(name):
-                await call.say(f"dpkg-query: no packages found matching {name}", stream=2)
-                status = 1
-                continue
-            text = (layout[1] if layout else r"${Package}\t${Version}\n").replace(r"\n", "\n").replace(r"\t", "\t")
-            fields = {
-                "Package": name,
-                "Version": "1",
-                "Status": "install ok installed",
-                "db:Status-Status": "installed",
-            }
-            for key, value in fields.items():
-                text = text.replace(f"${{{key}}}", value)
-            await call.write(text.encode())
-        return status
-
     async def _install(self, names: list[str], line: str) -> None:
         for name in names:
             if not (name in _PACKAGES and _LISTS.exists() and (HOST_USR / "sbin" / name).exists()):

@@ -1,10 +1,8 @@
-"""cloud-init's NoCloud source. As on a real machine, SSH answers before packages and commands have run."""
+"""cloud-init's NoCloud source."""
 
-import asyncio
 import base64
 import json
 import logging
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +15,8 @@ from trivet.lab.linux.calls import Call, CommandError
 
 logger = logging.getLogger(__name__)
 
-_STATE = Path("/var/lib/cloud")
-_INSTANCE = _STATE / "data/instance-id"
+_DISABLED = Path("/etc/cloud/cloud-init.disabled")
+_INSTANCE = Path("/var/lib/cloud/data/instance-id")
 _NETWORK = Path("/etc/netplan/50-cloud-init.yaml")
 
 
@@ -29,11 +27,10 @@ class CloudInit:
         self._config: dict[str, Any] = {}
         """Empty unless this is the instance's first boot."""
         self._status = "disabled"
-        self._finished = asyncio.Event()
 
     def provision(self) -> None:
         disc = self._hardware.cidata or {}
-        if disc.keys() >= {"user-data", "meta-data"}:
+        if disc.keys() >= {"user-data", "meta-data"} and not _DISABLED.exists():
             self._status = "running"
             try:
                 self._read(disc)
@@ -62,9 +59,6 @@ class CloudInit:
         self._add_users()
         for old in Path("/etc/ssh").glob("ssh_host_*"):
             old.unlink()
-        for key, text in config.get("ssh_keys", {}).items():
-            kind, _, part = key.partition("_")
-            host.write(Path(f"/etc/ssh/ssh_host_{kind}_key" + ("" if part == "private" else ".pub")), text)
 
     def _add_users(self) -> None:
         """The top-level keys are the default user's, who exists only if `users` leaves it in."""
@@ -84,33 +78,16 @@ class CloudInit:
                 content = base64.b64decode(content) if file.get("encoding") in ("b64", "base64") else content
                 host.write(Path(file["path"]), content, int(mode, 8) if isinstance(mode, str) else mode)
 
-    async def finish(self) -> None:
-        config, apt = self._config, "apt-get --option=Dpkg::Options::=--force-confold --assume-yes"
-        if config.get("packages"):
-            await self._run(f"{apt} update && {apt} install {shlex.join(config['packages'])}")
-        elif config.get("package_update") or config.get("package_upgrade"):
-            await self._run(f"{apt} update")
-        self._write_files(deferred=True)
-        if commands := config.get("runcmd"):
-            await self._run(
-                "\n".join(each if isinstance(each, str) else shlex.join(map(str, each)) for each in commands)
-            )
-        if self._status == "running":
+    def finish(self) -> None:
+        """The last stage, which like every other does not begin once cloud-init is disabled."""
+        if _DISABLED.exists():
+            self._status = "disabled"
+        elif self._status == "running":
+            self._write_files(deferred=True)
             self._status = "done"
-            host.write(_STATE / "instance/boot-finished", "", 0o644)
-        self._finished.set()
-
-    async def _run(self, script: str) -> None:
-        try:
-            await host.run("sh", "-c", script)
-        except ChildProcessError as error:
-            logger.error("cloud-init failed: %s", error)
-            self._status = "error"
 
     async def command(self, call: Call) -> int:
         if call.arguments[:1] != ["status"]:
             raise CommandError("the lab's cloud-init has only `status`", 2)
-        if {"--wait", "-w"} & set(call.arguments):
-            await self._finished.wait()
         await call.say(f"status: {self._status}")
         return int(self._status == "error")

@@ -50,14 +50,13 @@ async def _run(boot: Boot) -> int:
             "systemctl": Systemctl(manager).run,
             "journalctl": journalctl,
             "apt-get": apt.get,
-            "dpkg-query": apt.query,
             "cloud-init": cloud_init.command,
             "k0s": partial(_k0s, boot),
         }
     )
     await sshd.listen()
     manager.start_enabled()
-    manager.in_background(cloud_init.finish())
+    cloud_init.finish()
     return await manager.exit_status
 
 

@@ -95,34 +95,9 @@ def from_cloud_init(config: dict[str, Any] | None) -> list[Profile]:
     if config is None:
         return [Profile(dhcp={4, 6})]
     config = config.get("network", config)
-    if config.get("version") == 2:
-        return [_version_2(name, card) for name, card in config.get("ethernets", {}).items()]
-    entries = config.get("config", [])
-    profiles = [_version_1(entry) for entry in entries if entry["type"] == "physical"]
-    for entry in (each for each in entries if each["type"] == "nameserver"):
-        for profile in profiles:
-            profile.nameservers += _listed(entry.get("address"))
-            profile.search += _listed(entry.get("search"))
-    return profiles
-
-
-def _listed(value: str | list[str] | None) -> list[str]:
-    return value.split() if isinstance(value, str) else value or []
-
-
-def _version_1(card: dict[str, Any]) -> Profile:
-    mac = card.get("mac_address")
-    profile = Profile(mac=mac, rename=card["name"]) if mac else Profile(name=card["name"])
-    for subnet in card.get("subnets", []):
-        if subnet["type"] in ("static", "static6"):
-            mask = subnet.get("netmask")
-            profile.addresses.append(str(ip_interface(f"{subnet['address']}/{mask}" if mask else subnet["address"])))
-            profile.add_gateway(subnet.get("gateway"))
-        else:
-            profile.dhcp.add(6 if "6" in subnet["type"] else 4)
-        profile.nameservers += _listed(subnet.get("dns_nameservers"))
-        profile.search += _listed(subnet.get("dns_search"))
-    return profile
+    if config.get("version") != 2:
+        raise ValueError("the lab's cloud-init reads only version 2 of the network config")
+    return [_version_2(name, card) for name, card in config.get("ethernets", {}).items()]
 
 
 def _version_2(name: str, card: dict[str, Any]) -> Profile:

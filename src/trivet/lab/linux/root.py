@@ -41,8 +41,8 @@ _RELEASES = {
 }
 _OF_THE_DISTRIBUTION = {
     "coreos": (),
-    "ubuntu": ("apt-get", "dpkg-query", "cloud-init"),
-    "debian": ("apt-get", "dpkg-query"),
+    "ubuntu": ("apt-get", "cloud-init"),
+    "debian": ("apt-get",),
 }
 _RESTORECON = 'for path; do case $path in -*) ;; *) ls -d "$path" >/dev/null || exit 255 ;; esac; done'
 _BIND_WITH_CHILDREN = 0x1000 | 0x4000

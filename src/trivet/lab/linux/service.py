@@ -13,8 +13,7 @@ from trivet.lab.kubernetes.host import LOGS
 from trivet.lab.linux import unit_files
 from trivet.lab.linux.calls import CommandError
 from trivet.lab.linux.root import PATH
-from trivet.lab.linux.times import seconds
-from trivet.lab.linux.unit_files import UnitFile
+from trivet.lab.linux.unit_files import UnitFile, seconds
 
 _CONDITIONS: dict[str, Callable[[str], bool]] = {
     "PathExists": os.path.exists,
@@ -24,43 +23,12 @@ _CONDITIONS: dict[str, Callable[[str], bool]] = {
 _CANNOT_EXECUTE = 203
 
 
-class Unit:
+class Service:
     def __init__(self, file: UnitFile) -> None:
         self.file = file
         self.state, self.detail, self.result = "inactive", "dead", "success"
         self._job = asyncio.Lock()
         self._life: asyncio.Task[None] | None = None
-
-    @property
-    def running(self) -> bool:
-        return self.state in ("active", "activating")
-
-    @property
-    def properties(self) -> dict[str, object]:
-        return {"ActiveState": self.state, "SubState": self.detail, "Result": self.result}
-
-    async def start(self) -> None:
-        raise NotImplementedError
-
-    async def stop(self) -> None:
-        if self._life:
-            self._life.cancel()
-            await asyncio.wait([self._life])
-        if self.state != "failed":
-            self.state, self.detail = "inactive", "dead"
-
-    async def reload(self) -> None:
-        raise CommandError(f"Failed to reload {self.file.name}: Job type reload is not applicable.", 3)
-
-    def log(self, message: str) -> None:
-        LOGS.mkdir(parents=True, exist_ok=True)
-        with (LOGS / f"{self.file.name}.log").open("a") as log:
-            log.write(f"{time.strftime('%b %d %H:%M:%S')} systemd[1]: {self.file.name}: {message}\n")
-
-
-class Service(Unit):
-    def __init__(self, file: UnitFile) -> None:
-        super().__init__(file)
         self._main: asyncio.subprocess.Process | None = None
         self._status = 0
         self._restarts = 0
@@ -68,9 +36,19 @@ class Service(Unit):
         self._settled = asyncio.Event()
 
     @property
+    def running(self) -> bool:
+        return self.state in ("active", "activating")
+
+    @property
     def properties(self) -> dict[str, object]:
         main = {"MainPID": self._main.pid if self._main else 0, "ExecMainStatus": self._status}
-        return super().properties | main | {"NRestarts": self._restarts}
+        states = {"ActiveState": self.state, "SubState": self.detail, "Result": self.result}
+        return {**states, **main, "NRestarts": self._restarts}
+
+    def log(self, message: str) -> None:
+        LOGS.mkdir(parents=True, exist_ok=True)
+        with (LOGS / f"{self.file.name}.log").open("a") as log:
+            log.write(f"{time.strftime('%b %d %H:%M:%S')} systemd[1]: {self.file.name}: {message}\n")
 
     def _setting(self, key: str, default: str = "") -> str:
         return self.file.one(f"Service.{key}", default)
@@ -78,7 +56,7 @@ class Service(Unit):
     async def start(self) -> None:
         async with self._job:
             if self.detail == "auto-restart":
-                await super().stop()
+                await self._end()
             if not self.running:
                 if not self._conditions_hold():
                     return self.log("skipped because of an unmet condition check")
@@ -93,11 +71,18 @@ class Service(Unit):
         async with self._job:
             if self.state == "active":
                 await self._run_each("ExecStop")
-            await super().stop()
+            await self._end()
+
+    async def _end(self) -> None:
+        if self._life:
+            self._life.cancel()
+            await asyncio.wait([self._life])
+        if self.state != "failed":
+            self.state, self.detail = "inactive", "dead"
 
     async def reload(self) -> None:
         if not self.file.every("Service.ExecReload"):
-            await super().reload()
+            raise CommandError(f"Failed to reload {self.file.name}: Job type reload is not applicable.", 3)
         async with self._job:
             if self.state != "active":
                 raise CommandError(f"{self.file.name} is not active, cannot reload.")

@@ -8,7 +8,6 @@ from trivet.lab.hardware import REBOOT_STATUS
 from trivet.lab.kubernetes.host import LOGS
 from trivet.lab.linux import unit_files
 from trivet.lab.linux.calls import Call, CommandError
-from trivet.lab.linux.service import Service
 from trivet.lab.linux.units import Manager
 
 _JOBS = ("start", "stop", "restart", "try-restart", "reload", "reload-or-restart", "try-reload-or-restart")
@@ -68,8 +67,8 @@ class Systemctl:
         for name in options.units:
             if verb in _FILE_CHANGES:
                 self._change_files(verb, name)
-            elif verb == "reset-failed" and isinstance(unit := manager.unit(name, verb), Service):
-                unit.reset_failed()
+            elif verb == "reset-failed":
+                manager.unit(name, verb).reset_failed()
         if verb in (*_FILE_CHANGES, "daemon-reload"):
             manager.reload()
         job = verb if verb in _JOBS else ("start" if verb == "enable" else "stop") if options.now else None

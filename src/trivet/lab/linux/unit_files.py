@@ -13,6 +13,7 @@ VENDOR = Path("/system/disk/units")
 _FOLDERS = (LOCAL, Path("/run/systemd/system"), VENDOR)
 _WORD = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\\.|[^\s\\])+""")
 _PIECE = re.compile(r"""\\x(..)|\\(.)|(["'])|(.)""")
+_SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600}
 _ESCAPES = {"n": "\n", "t": "\t", "s": " "}
 
 
@@ -99,3 +100,10 @@ def disable(name: str) -> None:
 
 def enabled() -> list[str]:
     return sorted({link.name for link in LOCAL.glob("*.target.wants/*")})
+
+
+def seconds(span: str) -> float:
+    """Of a span such as `1min 30s`."""
+    if span == "infinity":
+        return float("inf")
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(r"([\d.]+) *(ms|[smh]?)", span))
