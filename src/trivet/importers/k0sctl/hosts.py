@@ -10,6 +10,7 @@ from trivet.importers.draft import fits, pruned
 from trivet.importers.shapes import Section
 from trivet.importers.vault import Vault
 from trivet.spec import Version
+from trivet.spec.addresses import DnsName
 from trivet.spec.names import Labels, WrittenTaint
 
 _ROLES = ("controller", "controller+worker", "worker", "single")
@@ -59,11 +60,13 @@ class Host:
             role,
             ssh,
             address=host.text("privateAddress") or own.get("--node-ip", "").partition(",")[0] or ssh["address"],
-            name=own.get("--hostname-override") or host.text("hostname"),
+            name=own.get("--hostname-override") or host.text("hostname").removesuffix("."),
             link=host.text("privateInterface"),
             flags=flags,
             own_flags=own,
         )
+        if found.name and not fits(DnsName, found.name):
+            raise host.error("hostname", f"{found.name!r} cannot be the name of a Node")
         found.obstacles += [why for flag, why in _UNMANAGEABLE_FLAGS.items() if flag in own]
         found.obstacles += [key for key in ("winRM", "localhost") if host.raw(key)]
         found.obstacles += ["k0sInstallPath"] if host.text("k0sInstallPath") not in ("", "/usr/local/bin/k0s") else []

@@ -8,7 +8,7 @@ from pathlib import Path
 from trivet.errors import InputError
 from trivet.importers import bundles
 from trivet.importers.addresses import AddressBook
-from trivet.importers.draft import Draft, mended_name
+from trivet.importers.draft import Draft, fits
 from trivet.importers.talhelper import json_patch, templates
 from trivet.importers.talhelper.files import Files, Patch
 from trivet.importers.talhelper.node import Entry
@@ -17,6 +17,7 @@ from trivet.importers.talos.keys import untagged
 from trivet.importers.talos.target import Target
 from trivet.programs.locate import talosctl_for
 from trivet.safety.patched import at
+from trivet.spec.names import Name
 from trivet.spec.version import DEFAULT_CONTRACT_CEILING, default_contract
 from trivet.talos.bundle import Bundle
 from trivet.talos.config import Config, version_in
@@ -134,7 +135,9 @@ class _Maker:
     def targets(self, config: Config, addresses: AddressBook) -> list[Target]:
         entry, vault, notes = self.entry, self._draft.vault, self._draft.notes
         hostname = config.hostname or self._hostname
-        name = vault.plain(mended_name(node_name(hostname)), hostname)
+        name = vault.plain(node_name(hostname), hostname)
+        if not fits(Name, name):
+            raise entry.own.error("hostname", f"{vault.scrubbed(name)!r} cannot be the name of a Node")
         if not config.hostname:
             notes.append(f"{name} has no fixed hostname: give it, in the file, the name that `kubectl get nodes` shows")
         image = config.at(*_IMAGE) or ""

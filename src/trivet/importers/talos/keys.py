@@ -27,7 +27,7 @@ from trivet.talos.spelling import STOCK_INSTALLER, endpoint_of, vips_of
 T = TypeVar("T")
 
 _FACTORY_IMAGE = re.compile(rf"{re.escape(factory.HOST)}/([a-z0-9-]+)-installer(-secureboot)?/([0-9a-f]{{64}})")
-_DEFAULT_SUBNETS = (["10.244.0.0/16"], ["10.96.0.0/12"])
+_SUBNETS = {"podSubnet": ["10.244.0.0/16"], "serviceSubnet": ["10.96.0.0/12"]}
 
 
 def commonest(values: Sequence[T]) -> T:
@@ -93,20 +93,22 @@ class Keys:
         return pruned(api | {"port": port if port != 6443 else None, "sans": sans})
 
     def _kubernetes(self, version: Version, api: dict[str, Any]) -> dict[str, Any]:
-        subnets = {
-            f"{kind}Subnet": self._taken(SubnetPerFamily, found)
-            for kind, default in zip(("pod", "service"), _DEFAULT_SUBNETS, strict=True)
-            if (found := self._of_voters(f"cluster.network.{kind}Subnets")) != default
-        }
         return pruned(
             {
                 "version": str(version),
                 "api": api,
-                **{key: network.one_or_list(each) for key, each in subnets.items() if each},
+                **self._subnets(),
                 "cni": "none" if self._of_voters("cluster.network.cni.name") == "none" else None,
                 "kubeProxy": False if self._of_voters("cluster.proxy.disabled") else None,
             }
         )
+
+    def _subnets(self) -> dict[str, Any]:
+        found = {key: self._taken(SubnetPerFamily, self._of_voters(f"cluster.network.{key}s")) for key in _SUBNETS}
+        pods, services = ([":" in each for each in subnets or ()] for subnets in found.values())
+        if not pods or pods != services:  # of the same families, as the keys demand
+            return {}
+        return {key: network.one_or_list(each) for key, each in found.items() if each != _SUBNETS[key]}
 
     def _talos(self, target: Target) -> dict[str, Any]:
         return {"version": str(target.version), "contract": show_release(target.contract), **self._image(target)}
