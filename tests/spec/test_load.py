@@ -1,3 +1,4 @@
+import re
 from ipaddress import ip_address
 
 import pytest
@@ -182,3 +183,9 @@ def test_versions_are_ordered():
 def test_a_thousand_nodes(files):
     cluster = files.cluster("minimal", "network.subnet: 192.0.0.0/16", "nodes.worker.count: 1000")
     assert (len(set(cluster.nodes)), str(cluster.nodes[-1].address)) == (1003, "192.0.5.252")
+
+
+def test_a_board_takes_no_image_that_the_others_share(files):
+    text = files.edited("two-servers-and-a-pi", "talos.image: example.com/installer")
+    cluster = files.load(re.sub(r"extensions:.*?iscsi-tools\]?", "extensions: []", text, flags=re.DOTALL))
+    assert [node.talos.image for node in cluster.nodes] == ["example.com/installer", "example.com/installer", None]

@@ -65,3 +65,9 @@ def test_a_diff_shows_no_secret():
     new = {("machine", "ca", "key"): "zq3", ("files",): [{"content": "zq4"}], ("mtu",): 9000}
     lines = diff.describe(old, new)
     assert "~ mtu: 1500 -> 9000" in lines and len(lines) == 4 and "zq" not in "".join(lines)
+
+
+def test_the_old_image_of_a_kube_proxy_that_is_off_is_no_upgrade():
+    text = "machine: {type: controlplane}\ncluster: {scheduler: {image: 's:v1.34.3'}, proxy: {image: 'p:v1.30.0', %s}}"
+    found = [drift.stage_versions(Config.parse(text % off))["controllers"] for off in ("", "disabled: true")]
+    assert list(map(str, found)) == ["v1.30.0", "v1.34.3"]

@@ -5,6 +5,7 @@ import json
 from contextlib import aclosing
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 from trivet.errors import InputError, TrivetError, UnreachableError
 from trivet.importers import bundles
@@ -31,11 +32,10 @@ from trivet.talos.config import Config
 from trivet.talos.drift import Live
 from trivet.talos.offline import Origin, canonical
 from trivet.talos.render import any_newer
-from trivet.talos.spelling import STOCK_INSTALLER, endpoint_of, vips_of
+from trivet.talos.spelling import STOCK_INSTALLER, as_spelled_by, endpoint_of, vips_of
 from trivet.talos.talosctl import Talosctl, TalosError
 
 _IMAGE = ("machine", "install", "image")
-_CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 
 
 async def convert(draft: Draft, talosconfig: Path, context: str | None, host: str, addresses: AddressBook) -> None:
@@ -52,9 +52,9 @@ async def convert(draft: Draft, talosconfig: Path, context: str | None, host: st
     bundle = bundles.of_config(first.config, host)
     draft.keys["talos"] = bundle.data
     talosctl = Talosctl(any_newer(talosctl_for(first.version.release, default_contract(first.version))), lambda: login)
-    nodes = await _nodes(bundle, first.config, address)
+    running, nodes = await _kubernetes(bundle, first.config, address)
     peers = {reading.node_name(each.name): each.address for each in await etcd.members(talosctl, address) if each.name}
-    kubernetes = Version.parse(nodes[0].kubelet) if not first.config.versions else min(first.config.versions.values())
+    kubernetes = first.config.versions.get("apiServer") or running
     origin = Origin(first.config.at("cluster", "clusterName"), endpoint_of(first.config), bundle, kubernetes)
     reader, vips = _Reader(draft, talosctl, origin), vips_of(first.config)
     known = {each.name: [one for one in each.addresses if one not in vips] for each in nodes}
@@ -84,12 +84,13 @@ async def _login(path: Path, chosen: str | None) -> str:
     )
 
 
-async def _nodes(bundle: Bundle, config: Config, address: str) -> list[KubeNode]:
+async def _kubernetes(bundle: Bundle, config: Config, address: str) -> tuple[Version, list[KubeNode]]:
     admin = bundle.authority("k8s").mint_client("trivet", "system:masters", timedelta(hours=1))
     server = f"https://{url_host(address)}:{config.at('cluster', 'controlPlane', 'localAPIServerPort') or 6443}"
     async with aclosing(Kube([server], Login.of(server, admin).ssl_context())) as kube:
         try:
-            return [KubeNode.of(each) for each in await kube.items("/api/v1/nodes")]
+            version = Version.parse((await kube.version_at(server)).partition("+")[0])
+            return version, [KubeNode.of(each) for each in await kube.items("/api/v1/nodes")]
         except UnreachableError as error:
             raise TrivetError(f"Kubernetes, which lists the nodes, does not answer at {server}: {error}") from None
 
@@ -111,8 +112,7 @@ class _Reader:
                 problem = problem or str(error)
                 continue
             if own == reading.node_name(name):
-                config = await canonical(self._talosctl, live.config, live.version)
-                self._follow_running_image(own, live, config)
+                config = await self._as_it_runs(own, address, live)
                 return Target(own, address, config, live.version, await self._contract(config, live.version))
             problem = f"{own} answers there"
         self._draft.notes.append(
@@ -121,21 +121,31 @@ class _Reader:
         )
         return None
 
-    def _follow_running_image(self, name: str, live: Live, config: Config) -> None:
+    async def _as_it_runs(self, name: str, address: str, live: Live) -> Config:
         """An upgrade does not write its image into the config, and to go by the config would undo it."""
-        written = config.at(*_IMAGE) or STOCK_INSTALLER
-        image, stock = untagged(written), factory.stock().id
-        running = live.schematic or stock
-        if image == STOCK_INSTALLER and running != stock:
-            image = f"{factory.HOST}/metal-installer/{running}"
+        written = await canonical(self._talosctl, live.config, live.version)
+        image, running = untagged(written.at(*_IMAGE) or STOCK_INSTALLER), live.schematic or factory.stock().id
+        if image == STOCK_INSTALLER:
+            platform = await self._fact(address, "platformmetadata", "platform") or "metal"
+            variant = "-secureboot" if await self._fact(address, "securitystate", "secureBoot") else ""
+            image = f"{factory.HOST}/{platform}-installer{variant}/{running}"
         elif listed := factory.id_in(image):
             image = image.replace(listed, running)
-        if (image := f"{image}:{live.version}") != written:
-            config.put(_IMAGE, image)
+        is_off = written.at("cluster", "proxy", "disabled")
+        config = written.with_versions({"proxy": self._origin.kubernetes} if is_off else {})
+        config.put(_IMAGE, f"{image}:{live.version}")
+        if as_spelled_by(written, config).at(*_IMAGE) != written.at(*_IMAGE):
             self._draft.notes.append(
                 f"{name} runs another image than its config names. The file has the one that it runs, so `plan` "
                 "will correct machine.install.image, which disturbs nothing"
             )
+        return config
+
+    async def _fact(self, address: str, resource: str, key: str) -> Any:
+        try:
+            return next((each.get(key) for each in (await self._talosctl.resources(address, resource)).values()), None)
+        except TalosError:  # not every release has it
+            return None
 
     async def _contract(self, config: Config, version: Version) -> Release:
         """The one that the config was most likely generated for, which upgrades do not change."""

@@ -126,7 +126,8 @@ def _vm(vm: Vm, of_host: HostProxmox | None, proxmox: Proxmox | None) -> Vm:
 def _talos(shared: Talos, entry: NodeEntry) -> NodeTalos:
     own = entry.talos or TalosEntry.model_construct(sysctls={})
     version = own.version or shared.version
-    ready: TalosKeys = own if own.image or own.schematic is not None else shared
+    # No image that suits the others would boot a board.
+    ready: TalosKeys = own if own.image or own.schematic is not None or own.board else shared
     of_role = shared.worker_patches if entry.role is Role.WORKER else shared.control_plane_patches
     return NodeTalos.model_construct(
         version=version,

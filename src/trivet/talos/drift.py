@@ -54,8 +54,14 @@ class Live:
     is_as_we_write: bool = True
 
 
+def _in_use(config: Config) -> dict[str, Version]:
+    """`talosctl upgrade-k8s` leaves behind the image of a kube-proxy that is off."""
+    unused = "proxy" if config.at("cluster", "proxy", "disabled") else None
+    return {name: version for name, version in config.versions.items() if name != unused}
+
+
 def stage_versions(config: Config) -> dict[str, Version]:
-    versions = config.versions
+    versions = _in_use(config)
     found = {stage: [versions[c] for c in components if c in versions] for stage, components in COMPONENTS_OF.items()}
     return {stage: min(each) for stage, each in found.items() if each and (config.is_voter or stage == "kubelet")}
 
@@ -137,7 +143,7 @@ def _upgrade_objections(node: Node, live: Live, version: Version | None) -> list
     if version.release > (live.version.major, live.version.minor + 1):
         return [f"{runs}: upgrade one minor version at a time, to v{live.version.major}.{live.version.minor + 1} first"]
     oldest, _ = KUBERNETES_BY_TALOS.get(version.release, ((0, 0), None))
-    if (kubernetes := min(live.config.versions.values(), default=None)) and kubernetes.release < oldest:
+    if (kubernetes := min(_in_use(live.config).values(), default=None)) and kubernetes.release < oldest:
         return [
             f"Talos {version} needs Kubernetes {show_release(oldest)}, but {node.name} has {kubernetes}: do it first"
         ]

@@ -50,8 +50,8 @@ def as_spelled_by(live: Config, wanted: Config) -> Config:
     if live.at(*_FIRST_TAINTS) is None:  # read only when a Node first registers
         _take(config, live, _FIRST_TAINTS)
     version = version_in(live.at(*_IMAGE))
-    stock = f"{factory.HOST}/metal-installer/{factory.stock().id}:{version}"
-    if (live.at(*_IMAGE), wanted.at(*_IMAGE)) == (f"{STOCK_INSTALLER}:{version}", stock):
+    is_stock = str(wanted.at(*_IMAGE)).endswith(f"-installer/{factory.stock().id}:{version}")
+    if is_stock and live.at(*_IMAGE) == f"{STOCK_INSTALLER}:{version}":
         _take(config, live, _IMAGE)
     return config
 

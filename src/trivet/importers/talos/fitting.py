@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from trivet.secrets.store import Store
 from trivet.spec import Cluster, Version
 from trivet.spec.version import KUBERNETES_BY_TALOS, show_release
 from trivet.spec.yamlio import dump_for_people
-from trivet.talos.config import Config, Document
+from trivet.talos.config import COMPONENTS, Config, Document
 from trivet.talos.offline import Origin
 from trivet.talos.render import Renderer
 from trivet.talos.spelling import as_spelled_by
@@ -37,11 +38,9 @@ async def fit(draft: Draft, origin: Origin, targets: Sequence[Target], talosctl:
 
     keys = Keys(targets, draft.vault)
     try:
-        draft.file = keys.file(name, origin.kubernetes, with_links=True)
-        cluster = draft.loaded()
+        cluster = _without_patches(draft, keys.file(name, origin.kubernetes, with_links=True))
     except InputError:  # Talos allows networks that our keys do not, such as a gateway outside the subnet
-        draft.file = keys.file(name, origin.kubernetes, with_links=False)
-        cluster = draft.loaded()
+        cluster = _without_patches(draft, keys.file(name, origin.kubernetes, with_links=False))
     unpatched = renderer(cluster)
     edits = {
         each.name: remainder.edits(as_spelled_by(each.config, await unpatched.config(node)), each.config)
@@ -50,14 +49,30 @@ async def fit(draft: Draft, origin: Origin, targets: Sequence[Target], talosctl:
     places = remainder.shared_out(edits, {each.name for each in targets if each.is_voter})
     for place in sorted(places, key=lambda each: [*_FILE_NAMES].index(each[1]) if each[0] == "talos" else 3):
         _add_patches(draft, place, *remainder.patches(places[place]), is_live=is_live)
+    for each in targets:
+        if not (each.at("machine.install.disk") or each.at("machine.install.diskSelector")):
+            draft.file["nodes"][each.name]["manage"] = False
+            draft.notes.append(f"{each.name} has `manage: false` until you give it an installDisk")
+    if any(
+        edit.path[:2] in COMPONENTS.values() and edit.path[2:] == ("image",) for own in edits.values() for edit in own
+    ):
+        draft.notes.append("a patch names an image of Kubernetes, which will not follow kubernetes.version")
     draft.vault.refuse_exposure()
     with tempfile.TemporaryDirectory() as folder:
         draft.write_patches(Path(folder))
-        rendered = await renderer(draft.loaded(Path(folder) / FILE)).validated()
-    for each in targets:
-        _require_same(each, rendered[each.name])
+        cluster = draft.loaded(Path(folder) / FILE)
+    await (final := renderer(cluster)).validated()
+    for each, node in zip(targets, cluster.nodes, strict=True):
+        _require_same(each, await final.config(node))
         if each.at("machine.kubelet.registerWithFQDN") and "." in (each.config.hostname or ""):
             draft.notes.append("registerWithFQDN is set, but trivet knows Nodes only by their short names")
+
+
+def _without_patches(draft: Draft, file: dict[str, Any]) -> Cluster:
+    """A managed node needs an install disk, which may yet come as a patch."""
+    draft.file = file
+    nodes = {name: entry | {"manage": False} for name, entry in file["nodes"].items()}
+    return replace(draft, file=file | {"nodes": nodes}).loaded()
 
 
 def require_supported(version: Version) -> None:

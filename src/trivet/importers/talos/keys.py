@@ -149,8 +149,7 @@ class Keys:
     def _install_disk(self, target: Target) -> Any:
         selector = {key: value for key, value in (target.at("machine.install.diskSelector") or {}).items() if value}
         disk = selector or target.at("machine.install.disk")
-        # A bare-metal node needs one. Where the keys cannot say it, its patch takes this one out again.
-        return self._taken(InstallDisk, disk) or {"serial": "unknown"}
+        return self._taken(InstallDisk, disk)
 
     def _marks(self, target: Target) -> dict[str, Any]:
         # Talos cannot taint a worker, and trivet would: its taints stay a patch, which has no effect either.

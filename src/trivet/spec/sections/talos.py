@@ -94,7 +94,10 @@ Sysctl = Annotated[str, shaped(r"[A-Za-z0-9_][A-Za-z0-9_./:@*-]*", "a sysctl", "
 class TalosKeys(Model):
     extensions: Many[Extension] = key("Image Factory extensions. A node's are added to the cluster's.", ())
     kernel_args: Many[Text] = key("Kernel arguments, built into the image. A node's are added to the cluster's.", ())
-    board: Word | None = key("The overlay of a single-board computer, such as `rpi_generic`.", None)
+    board: Word | None = key(
+        "A single-board computer's overlay, such as `rpi_generic`. A node's wins over a shared `image` or `schematic`.",
+        None,
+    )
     secure_boot: Boolean = key("Use the Secure Boot images.", False)
     platform: Word | None = key("Talos's platform. Default: `nocloud` on a VM, otherwise `metal`.", None)
     schematic: (
