@@ -3,7 +3,7 @@
 import json
 import re
 
-from tests.support.cluster import eventually, read_until
+from tests.support.cluster import eventually, read_until, write_succeeds
 from trivet.spec import load
 
 JOBS = "--namespace=trivet-system"
@@ -53,7 +53,9 @@ def run_jobs(lab, *names):
 
 def _ending(lab, job):
     def ended():
-        done = lab.kubectl(JOBS, "get", "pods", f"--selector=job-name={job.partition('/')[2]}", "-o", "json", status=None)
+        done = lab.kubectl(
+            JOBS, "get", "pods", f"--selector=job-name={job.partition('/')[2]}", "-o", "json", status=None
+        )
         pods = json.loads(done.stdout)["items"] if done.returncode == 0 else []
         return next((each for each in pods if each["status"]["phase"] in ("Succeeded", "Failed")), None)
 
@@ -78,7 +80,9 @@ def destroy_vms(lab, *names):
 
     def call(method, path):
         curl = ["curl", "--silent", "--fail", "--cacert", proxmox.ca, "--header", "@-", "--request", method]
-        done = lab.run(*curl, f"{proxmox.url[0]}/api2/json{path}", stdin=f"Authorization: PVEAPIToken={token}", status=None)
+        done = lab.run(
+            *curl, f"{proxmox.urls[0]}/api2/json{path}", stdin=f"Authorization: PVEAPIToken={token}", status=None
+        )
         return json.loads(done.stdout) if done.returncode == 0 else None
 
     def left():
@@ -92,6 +96,22 @@ def destroy_vms(lab, *names):
 
     assert len(left()) == len(names)
     eventually("the end of the VMs", gone)
+
+
+def assert_nospace_is_cleared(lab, address, credentials, folder):
+    """Raises the alarm through etcd's own API, since filling 2 GB would take minutes."""
+    curl = ["curl", "--silent", "--fail"]
+    for flag, pem in {"cacert": credentials.ca, "cert": credentials.certificate, "key": credentials.key}.items():
+        (folder / flag).write_text(pem)
+        curl += [f"--{flag}", folder / flag]
+    url = f"https://{address}:2379/v3/maintenance"
+    leader = json.loads(lab.run(*curl, "--data", "{}", f"{url}/status").stdout)["leader"]
+    lab.run(*curl, "--data", json.dumps({"action": "ACTIVATE", "alarm": "NOSPACE", "memberID": leader}), f"{url}/alarm")
+    assert "space exceeded" in lab.kubectl("create", "configmap", "refused", status=1).stderr
+    done = lab.trivet("etcd", "defrag")
+    assert "NOSPACE is cleared" in done.stdout and "Defragmented 3 members" in done.stdout
+    assert "history stays" not in done.stderr
+    eventually("a write", lambda: write_succeeds(lab, "after-nospace"))
 
 
 def lasting_objects(lab):
