@@ -12,10 +12,13 @@ from trivet.jobs.technitium.state import CATALOG, COPY_OF, KEY, LISTS, READY, St
 
 Key = Mapping[str, str]
 
-# Behind a Service or any other NAT, NOTIFY comes from an address that nobody can name beforehand. All that it can
-# do is make a replica ask its own primary, with the key.
-_MAY_NOTIFY = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "127.0.0.0/8", "fc00::/7")
+UNDER_WAY = "has not been transferred"
+
+# Behind a Service or any other NAT, a server sends from an address that nobody can name beforehand.
+_PRIVATE = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "127.0.0.0/8", "fc00::/7")
 _NAMES_IN_A_CALL = 5000
+_MANY_ZONES = 500
+"""Each costs a new replica three queries or more, and an address may send 3,000 in five minutes."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ def for_primary(setup: Setup, primary: State, key: Key) -> Iterator[Change]:
     """In order. Transfers are allowed last, so that no replica can fetch half a catalog."""
     name = primary.name
     yield from add_key(primary, key)
-    yield from set_settings(primary, _own_traffic(setup, primary))
+    yield from set_settings(primary, _own_traffic(setup, primary, primary))
     yield from set_settings(primary, setup.settings)
     yield from build_catalog(primary)
     options = primary.options.get(CATALOG, {})
@@ -76,8 +79,9 @@ def build_catalog(primary: State) -> Iterator[Change]:
 def for_replica(setup: Setup, primary: State, replica: State, key: Key) -> Iterator[Change]:
     name, source = replica.name, setup.primary.address or primary.name
     yield from add_key(replica, key)
-    may_notify = settings.widened(replica.settings.get("notifyAllowedNetworks"), [*_MAY_NOTIFY, *setup.networks])
-    yield from set_settings(replica, {"notifyAllowedNetworks": may_notify, **_own_traffic(setup, replica)})
+    # All that a NOTIFY can do is make a replica ask its own primary, with the key.
+    may_notify = settings.widened(replica.settings.get("notifyAllowedNetworks"), [*_PRIVATE, *setup.networks])
+    yield from set_settings(replica, {"notifyAllowedNetworks": may_notify, **_own_traffic(setup, primary, replica)})
     yield from set_settings(replica, {**settings.blocking_of(primary.settings), **setup.settings})
     for kind in LISTS:
         yield from add_names(replica, kind, primary.lists[kind])
@@ -128,9 +132,10 @@ def add_names(server: State, kind: str, wanted: frozenset[str]) -> Iterator[Chan
         yield Change(server.name, f"add {some(names)} to the {kind} names", f"{kind}/import", form)
 
 
-def _own_traffic(setup: Setup, server: State) -> dict[str, list[str]]:
+def _own_traffic(setup: Setup, primary: State, server: State) -> dict[str, list[str]]:
     """Transfers count towards the limit on queries, and a first sync would trip it."""
-    sources = [*setup.networks, *(each.address for each in setup.servers if each.address)]
+    guessed = _PRIVATE if len(primary.replicated) > _MANY_ZONES else ()
+    sources = [*(setup.networks or guessed), *(each.address for each in setup.servers if each.address)]
     return {"qpmLimitBypassList": settings.widened(server.settings.get("qpmLimitBypassList"), sources)}
 
 
@@ -157,7 +162,7 @@ def _shortfall(zone: Zone, copy: Zone | None, enough: int) -> str | None:
     if not (zone.is_original or zone.name == CATALOG):
         return None
     if copy.expired or copy.sync_failed:
-        return "cannot be transferred" if copy.sync_failed else "has not been transferred"
+        return "cannot be transferred" if copy.sync_failed else UNDER_WAY
     if copy.serial != zone.serial and (is_newer(enough, copy.serial) or is_newer(copy.serial, zone.serial)):
         return f"has serial {copy.serial}, not {zone.serial}"
     return None

@@ -143,9 +143,11 @@ class Reconciler:
             return await self.make(changes.open_to_clients(self._setup, replica))
         # A catalog that has arrived proves that the zones can come back.
         adopted = CATALOG not in behind and await self.make(changes.adoptions(primary, replica))
-        when, asked = self._asked.get(replica.name, (0.0, set()))
+        when, asked = self._asked.get(replica.name, (time.monotonic(), set()))
         if adopted or time.monotonic() - when > _ASK_AGAIN:
             when, asked = time.monotonic(), set()
+        else:  # to ask for those would only transfer them twice
+            behind = {name: how for name, how in behind.items() if how != changes.UNDER_WAY}
         due = [each for each in changes.transfers(primary, replica, behind) if each.what not in asked]
         self._asked[replica.name] = when, asked | {each.what for each in due}
         for each in due:
