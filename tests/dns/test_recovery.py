@@ -104,3 +104,31 @@ async def test_a_recovery_that_was_cut_off_is_finished_by_another(servers, dns, 
     await dns("sync", status=0 if path in ("zones/options/set", "zones/resync") else 3)
     await dns("recover", "--yes")
     await require_restored(servers, dns, held)
+
+
+async def test_a_stub_and_a_zone_for_certain_clients_come_back(servers, dns):
+    primary, replica, upstream = servers
+    await upstream.create("stub.test")
+    await primary.create("stub.test", type="Stub", primaryNameServerAddresses=upstream.address)
+    await primary.create("private.test", "192.0.2.1")
+    rules = {"queryAccess": "UseSpecifiedNetworkACL", "queryAccessNetworkACL": "198.51.100.0/24"}
+    await primary.call("zones/options/set", zone="private.test", **rules)
+    await dns("sync", among=[primary, replica])
+    await primary.wipe()
+    await dns("recover", "--yes", among=[primary, replica])
+    for each in (primary, replica):
+        options = {name: await each.call("zones/options/get", zone=name) for name in ("stub.test", "private.test")}
+        assert options["stub.test"]["primaryNameServerAddresses"] == [upstream.address]
+        assert options["private.test"]["queryAccessNetworkACL"] == ["198.51.100.0/24"]
+        assert "192.0.2.1" in await each.call("zones/export", zone="private.test")
+
+
+async def test_a_catalog_that_was_deleted_is_rebuilt(servers, dns):
+    primary = servers[0]
+    await primary.create("home.test", "192.0.2.1")
+    await dns("sync")
+    await primary.call("zones/delete", zone=CATALOG)
+    await primary.add("new.home.test", "192.0.2.2")
+    assert "follows a catalog that" in await dns("sync", status=3)
+    await dns("recover", "--yes")
+    assert [await each.dig("new.home.test") for each in servers] == ["192.0.2.2"] * 3

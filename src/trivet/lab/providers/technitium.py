@@ -21,7 +21,7 @@ class Technitium:
         store = self.server.store
         user = store.sessions.setdefault(token, {"username": f"user-{len(store.users)}"})["username"]
         store.users[user] = {"isAdmin": False}
-        store.zones.setdefault(origin, new_zone(origin, "Primary", store.name)).rights[user] = [True, True, False]
+        store.zones.setdefault(origin, new_zone(origin, "Primary", store.name)).rights[user] = [True] * 3
 
     async def handle(self, request: Request) -> Response:
         response = await self.server.handle(replace(request, path=request.path.removeprefix(self._prefix)))

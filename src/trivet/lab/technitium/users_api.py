@@ -26,7 +26,8 @@ def require_right(server: "Server", path: str, form: Form) -> None:
     """A plain user reaches only the records of the zones that were granted."""
     is_record = path.startswith("zones/records/")
     zone = server.store.closest(domain(form.get("zone") or form["domain"])) if is_record else None
-    if path not in ("zones/list", "user/changePassword") and not may(server, form, zone, not path.endswith("/get")):
+    right = {"get": 0, "delete": 2}.get(path.rpartition("/")[2], 1)
+    if path not in ("zones/list", "user/changePassword") and not may(server, form, zone, right):
         raise RefusalError("Access was denied.")
 
 
@@ -76,6 +77,10 @@ def _create_user(server: "Server", form: Form) -> Json:
     return _user(server, name)
 
 
+def _delete_user(server: "Server", form: Form) -> None:
+    server.store.users.pop(form["user"].lower(), None)
+
+
 def _set_user(server: "Server", form: Form) -> Json:
     store, name = server.store, form["user"].lower()
     if name not in store.users:
@@ -111,6 +116,7 @@ WITHOUT_TOKEN: Calls = {"user/login": _login, "user/createToken": _create_token,
 CALLS: Calls = {
     "user/changePassword": _change_password,
     "admin/users/create": _create_user,
+    "admin/users/delete": _delete_user,
     "admin/users/set": _set_user,
     "admin/sessions/list": lambda server, _: {"sessions": list(server.store.sessions.values())},
     "zones/permissions/set": _set_rights,
