@@ -15,10 +15,12 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from tests.support import k0s
 from tests.support.cluster import eventually
 from tests.support.lab import Lab
 from tests.support.writer import Writer
 from trivet.examples_folder import path_of
+from trivet.spec import load
 
 INTERVAL = 0.05
 SPAN = 15
@@ -63,6 +65,16 @@ def measure(lab, writer):
                 both = " (both)" if vip_holder(status) == leader(status) else ""
                 yield f"{how} {role}, {name}{both}", writer.lap()
                 lab.heal(name)
+
+    cluster = load(lab.folder.cluster_file)
+    if cluster.k0s:  # Talos has no shell to do it with
+        name = leader(healthy_status(lab))
+        address, peers = str(cluster.node(name).address), [each.address for each in cluster.voters if each.name != name]
+        writer.lap()
+        k0s.cut_from(lab, address, peers)
+        time.sleep(SPAN)
+        yield f"cut etcd's leader, {name}, from its peers only", writer.lap()
+        k0s.cut_from(lab, address, peers, heal=True)
 
 
 def main():

@@ -1,4 +1,4 @@
-"""minimal.yaml from nothing, through a killed run at every kind of step. The tests share the lab, in order."""
+"""Each distribution from nothing, through a killed run at every kind of step. The tests share its lab, in order."""
 
 import base64
 import contextlib
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import cluster
+from tests.support import cluster, k0s
 from tests.support.lab import Lab
 from tests.support.proxmox import assert_conforms
 from trivet.lab.proxmox import Exchange
@@ -20,6 +20,54 @@ pytestmark = pytest.mark.slow
 NODES = ["cp-1", "cp-2", "cp-3", "worker-1", "worker-2"]
 APPLY = ("trivet", "apply", "--yes")
 
+
+class Talos:
+    example, name, machines, nodes = "minimal", "home", NODES, NODES
+    program = b"talosctl"
+    on_pve_2 = ("cp-2", "worker-2")
+    etcd_members = staticmethod(cluster.etcd_members)
+    second = """
+kubernetes: {version: v1.34.3, api: {vip: 192.0.2.50}}
+talos: {version: v1.12.6, contract: v1.11}
+network: {subnet: 192.0.2.0/24}
+nodes: {cp-1: {role: control-plane, addressing: dhcp, host: pve-3, vm: {}}}
+"""
+
+    def wipe(self, lab, address):
+        wipe = ("--graceful=false", "--reboot", "--wait=false", "--system-labels-to-wipe", "STATE,EPHEMERAL")
+        cluster.talosctl(lab, address, "reset", *wipe)
+        cluster.eventually("maintenance mode", lambda: ("configure", "cp-1") in cluster.steps_of(cluster.plan_of(lab)))
+
+    def secrets_in(self, stored):
+        keys = [pair["key"] for pair in stored["talos"].pop("certs").values()]
+        del stored["talos"]["cluster"]["id"]
+        return [*leaves(stored["talos"]), *keys, *(base64.b64decode(key).decode().splitlines()[1] for key in keys)]
+
+
+class K0s:
+    example, name, machines, nodes = "k0s", "coreos", sorted([*NODES, "lb-1", "lb-2"]), NODES[3:]
+    program = b"trivet.lab.k0s"
+    on_pve_2 = ("cp-2", "lb-2", "worker-1")
+    etcd_members = staticmethod(k0s.etcd_members)
+    second = """
+kubernetes: {version: v1.34.3}
+k0s: {coreos: {version: 44.20260707.3.1}}
+network: {subnet: 192.0.2.0/24, gateway: 192.0.2.1, nameservers: 192.0.2.1}
+nodes:
+  lb: {role: load-balancer, address: 192.0.2.50, host: pve-3, vm: {}}
+  cp-1: {role: control-plane, address: 192.0.2.51, host: pve-3, vm: {}}
+"""
+
+    def wipe(self, lab, address):
+        """The trap: k0s starts again without its data, and would found a cluster if it had no token."""
+        k0s.root(lab, address, "systemctl stop k0scontroller; rm -r /var/lib/k0s/etcd; systemctl start k0scontroller")
+        cluster.eventually("its try", lambda: "Failed to join" in k0s.root(lab, address, "journalctl -u k0scontroller"))
+
+    def secrets_in(self, stored):
+        keys = [stored["k0s"]["serviceAccountKey"], *(pair["key"] for pair in stored["k0s"]["certs"].values())]
+        return [each for key in keys for each in (key.splitlines()[1], base64.b64encode(key.encode()).decode()[:200])]
+
+
 THROUGH_THE_API = """
 import json, os, httpx2, trivet
 methods, send = [], httpx2.AsyncClient.send
@@ -29,8 +77,13 @@ print(json.dumps([len(trivet.plan(cluster).steps), len(trivet.apply(cluster).ste
 """
 
 
+@pytest.fixture(scope="module", params=[Talos(), K0s()], ids=["talos", "k0s"])
+def system(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def arguments_seen():
+def arguments_seen(system):
     """The command line of every process on this machine, sampled while the lab lives."""
     seen, done = set(), threading.Event()
 
@@ -48,10 +101,10 @@ def arguments_seen():
 
 
 @pytest.fixture(scope="module")
-def lab(tmp_path_factory, arguments_seen):
+def lab(tmp_path_factory, system, arguments_seen):
     home = tmp_path_factory.mktemp("first")
     (home / "tmp").mkdir()
-    with Lab(home, cluster.example("minimal"), {"TMPDIR": str(home / "tmp")}) as lab:
+    with Lab(home, cluster.example(system.example), {"TMPDIR": str(home / "tmp")}) as lab:
         lab.up(empty=True)
         yield lab
 
@@ -67,13 +120,13 @@ def copy_of(lab, name, *edits):
     return path
 
 
-def test_a_wrong_token_or_no_consent_changes_nothing(lab):
+def test_a_wrong_token_or_no_consent_changes_nothing(lab, system):
     wrong = copy_of(lab, "wrong.yaml", ("secret: env-PROXMOX_TOKEN", "env: WRONG"))
     done = lab.run("env", "WRONG=trivet@pve!cli=not-the-secret", *APPLY, "-f", wrong, status=2)
     assert "rejected the token trivet@pve!cli" in done.stderr
     assert len(done.stderr.splitlines()) <= 2
     assert "add --yes" in lab.trivet("apply", status=3).stderr
-    assert lab.trivet("plan", "--exit-code", status=4).stdout.count("create-vm") == 5
+    assert lab.trivet("plan", "--exit-code", status=4).stdout.count("create-vm") == len(system.machines)
     assert lab.proxmox_writes() == []
 
 
@@ -84,27 +137,28 @@ def test_an_address_that_something_else_answers_on_is_refused(lab):
     assert lab.proxmox_writes() == []
 
 
-def test_killed_at_every_kind_of_step_it_ends_with_one_cluster(lab):
+def test_killed_at_every_kind_of_step_it_ends_with_one_cluster(lab, system):
     kinds = ("download-image", "create-vm", "start-vm", "configure", "bootstrap", "record", "join-etcd", "await-ready")
     for action in kinds:
         cluster.kill_at(lab, action, *APPLY)
     lab.run(*APPLY)
 
-    assert cluster.ready_nodes(lab) == NODES
-    assert sorted(machine["node"] for machine in lab.machines()) == NODES
-    assert sum(write["path"].endswith("/qemu") and write["status"] == 200 for write in lab.proxmox_writes()) == 5
-    views = [cluster.etcd_members(lab, f"192.0.2.1{number}") for number in (1, 2, 3)]
+    assert cluster.ready_nodes(lab) == system.nodes
+    assert sorted(machine["node"] for machine in lab.machines()) == system.machines
+    created = sum(write["path"].endswith("/qemu") and write["status"] == 200 for write in lab.proxmox_writes())
+    assert created == len(system.machines)
+    views = [system.etcd_members(lab, f"192.0.2.1{number}") for number in (1, 2, 3)]
     assert sorted(views[0].values()) == ["cp-1", "cp-2", "cp-3"]
     assert views[0] == views[1] == views[2]
     assert cluster.calls(lab, "Bootstrap") == ["cp-1"]
 
 
 def test_a_second_apply_writes_nothing(lab):
-    before = cluster.writes(lab)
+    before = cluster.writes(lab), k0s.system_files(lab)
     lab.trivet("plan", "--exit-code")
     planned, applied, methods = json.loads(lab.run(sys.executable, "-c", THROUGH_THE_API).stdout)
     assert (planned, applied, set(methods)) == (0, 0, {"GET"})
-    assert cluster.writes(lab) == before
+    assert (cluster.writes(lab), k0s.system_files(lab)) == before
 
 
 def test_a_pod_runs(lab):
@@ -113,35 +167,31 @@ def test_a_pod_runs(lab):
     assert lab.kubectl("logs", "hello").stdout == "from a pod\n"
 
 
-def test_no_secret_is_in_a_file_in_output_or_in_arguments(lab, arguments_seen):
+def test_no_secret_is_in_a_file_in_output_or_in_arguments(lab, system, arguments_seen):
     stored = lab.secrets()
-    certificates = stored["talos"].pop("certs")
-    del stored["talos"]["cluster"]["id"]
-    keys = [pair["key"] for pair in certificates.values()]
-    secrets = [*leaves(stored["talos"]), stored["seed"], lab.proxmox_token().partition("=")[2], *keys]
-    secrets += [base64.b64decode(key).decode().splitlines()[1] for key in keys]
+    secrets = [*system.secrets_in(stored), stored["seed"], lab.proxmox_token().partition("=")[2]]
     seen, done = arguments_seen
     done.set()
     places = {"output": "".join(lab.outputs).encode(), "arguments": b"".join(list(seen))}
-    assert b"talosctl" in places["arguments"]
+    assert system.program in places["arguments"]
     for path in lab.file.parent.rglob("*"):
         if lab.folder.machines not in path.parents and path.is_file() and path.stat().st_size < 10**7:
             places[str(path)] = path.read_bytes()
     assert [place for place, content in places.items() if any(each.encode() in content for each in secrets)] == []
 
 
-def test_new_secrets_cannot_touch_the_cluster(lab):
+def test_new_secrets_cannot_touch_the_cluster(lab, system):
     other = copy_of(lab, "new-secrets.yaml", (str(lab.folder.secrets), str(lab.file.with_name("new.sops.yaml"))))
     assert "put its secrets file back" in lab.run(*APPLY, "-f", other, status=2).stderr
     lab.trivet("init", "-f", other)
     lab.trivet("secret", "set", "env-PROXMOX_TOKEN", "-f", other, stdin=lab.proxmox_token())
     before = cluster.writes(lab)
     assert "the wrong secrets" in lab.run(*APPLY, "-f", other, status=3).stderr
-    lab.trivet("destroy", "--yes", "--allow-destroy", "home", "-f", other)
+    lab.trivet("destroy", "--yes", "--allow-destroy", system.name, "-f", other)
     assert cluster.writes(lab) == before
 
 
-def test_with_a_host_off_plan_answers_and_apply_does_not_bootstrap(lab):
+def test_with_a_host_off_plan_answers_and_apply_does_not_bootstrap(lab, system):
     lab.kill("pve-1")
     cluster.eventually("a write through the VIP", lambda: cluster.write_succeeds(lab, "without-pve-1"))
     lab.heal("pve-1")
@@ -149,27 +199,25 @@ def test_with_a_host_off_plan_answers_and_apply_does_not_bootstrap(lab):
     lab.kill("pve-2")
     cluster.eventually("a write through the VIP", lambda: cluster.write_succeeds(lab, "without-pve-2"))
     plan = cluster.plan_of(lab, "--exit-code", status=1)
-    assert plan["unknown"] == ["cp-2", "worker-2"]
+    assert sorted(plan["unknown"]) == list(system.on_pve_2)
     assert "cp-2 is unknown: its host pve-2 does not answer" in lab.run(*APPLY, status=1).stderr
     lab.heal("pve-2")
     lab.run(*APPLY)
     lab.kill("cp-3")
     cluster.eventually("a write through the VIP", lambda: cluster.write_succeeds(lab, "without-cp-3"))
     lab.run(*APPLY)
-    assert cluster.ready_nodes(lab) == NODES
+    assert cluster.ready_nodes(lab) == system.nodes
     assert cluster.calls(lab, "Bootstrap") == ["cp-1"]
 
 
-def test_with_the_first_control_plane_dead_or_wiped_it_does_not_bootstrap(lab):
-    before = cluster.etcd_members(lab, "192.0.2.12")
+def test_with_the_first_control_plane_dead_or_wiped_it_does_not_bootstrap(lab, system):
+    before = system.etcd_members(lab, "192.0.2.12")
     lab.cut("cp-1")
     assert "cp-1 is unknown" in lab.run(*APPLY, "--timeout", "10s", status=1).stderr
     lab.heal("cp-1")
-    wipe = ("--graceful=false", "--reboot", "--wait=false", "--system-labels-to-wipe", "STATE,EPHEMERAL")
-    cluster.talosctl(lab, "192.0.2.11", "reset", *wipe)
-    cluster.eventually("maintenance mode", lambda: ("configure", "cp-1") in cluster.steps_of(cluster.plan_of(lab)))
+    system.wipe(lab, "192.0.2.11")
     lab.run(*APPLY)
-    after = cluster.etcd_members(lab, "192.0.2.11")
+    after = system.etcd_members(lab, "192.0.2.11")
     assert sorted(after.values()) == ["cp-1", "cp-2", "cp-3"]
     assert [name for member, name in before.items() if member not in after] == ["cp-1"]
     assert cluster.calls(lab, "Bootstrap") == ["cp-1"]
@@ -179,27 +227,23 @@ def test_with_the_first_control_plane_dead_or_wiped_it_does_not_bootstrap(lab):
 SECOND = """
 format: 1
 name: second
-kubernetes: {{version: v1.34.3, api: {{vip: 192.0.2.50}}}}
-talos: {{version: v1.12.6, contract: v1.11}}
-network: {{subnet: 192.0.2.0/24}}
 proxmox: {{url: "https://192.0.2.2:8006", token: {{secret: token}}, ca: "{ca}"}}
-nodes:
-  cp-1: {{role: control-plane, addressing: dhcp, host: pve-3, vm: {{}}}}
 """
 
 
-def test_two_clusters_share_proxmox_and_destroying_one_leaves_the_other(lab):
+def test_two_clusters_share_proxmox_and_destroying_one_leaves_the_other(lab, system):
     second = lab.file.with_name("second.yaml")
-    second.write_text(SECOND.format(ca=lab.folder.proxmox_ca))
+    second.write_text(SECOND.format(ca=lab.folder.proxmox_ca) + system.second)
     lab.trivet("init", "-f", second)
     lab.trivet("secret", "set", "token", "-f", second, stdin=lab.proxmox_token())
-    assert "[deferred]" in lab.run(*APPLY, "-f", second).stdout
-    assert len(lab.machines()) == 6
+    own = system.second.count("vm:")
+    assert ("[deferred]" in lab.run(*APPLY, "-f", second).stdout) == ("dhcp" in system.second)
+    assert len(lab.machines()) == len(system.machines) + own
 
-    assert "--allow-destroy home" in lab.trivet("destroy", "--yes", status=3).stderr
-    assert len(lab.machines()) == 6
-    lab.trivet("destroy", "--yes", "--allow-destroy", "home")
-    assert [machine["running"] for machine in lab.machines()] == [True]
+    assert f"--allow-destroy {system.name}" in lab.trivet("destroy", "--yes", status=3).stderr
+    assert len(lab.machines()) == len(system.machines) + own
+    lab.trivet("destroy", "--yes", "--allow-destroy", system.name)
+    assert [machine["running"] for machine in lab.machines()] == [True] * own
     lab.trivet("plan", "--exit-code", "-f", second)
 
 

@@ -55,3 +55,9 @@ def test_the_health_check_has_no_rights_and_anonymous_gets_401(lab):
     known = "--cert /etc/haproxy/trivet/client.pem"
     script = f"{ask}/readyz; {ask}/readyz {known}; {ask}/api/v1/namespaces {known}"
     assert k0s.root(lab, "192.0.2.6", script) == "401 200 403"
+
+
+def test_the_stand_in_image_stays_out_of_the_users_cache(lab):
+    assert [each.name for each in lab.folder.images.iterdir()] == [
+        "fedora-coreos-44.20260707.3.1-proxmoxve.x86_64.qcow2"
+    ]
