@@ -2,11 +2,11 @@
 
 import json
 import signal
-import sys
 
 import pytest
 
 from tests.support import cluster
+from tests.support.drill import STOPS, SURVIVES, assert_all, drilled
 from tests.support.lab import Lab
 
 pytestmark = pytest.mark.slow
@@ -21,27 +21,6 @@ proxmox: {url: "https://192.0.2.2:8006", token: {env: PROXMOX_TOKEN}}
 nodes:
   cp: {role: control-plane, count: 3, address: 192.0.2.11, host: [pve-1, pve-2, pve-2], vm: {}}
 """
-RAISE_ALARM = """
-import datetime, httpx2, json, sys
-from trivet.talos.bundle import Bundle
-login = Bundle(json.load(sys.stdin)).authority("etcd").mint_client("test", None, datetime.timedelta(hours=1))
-with httpx2.Client(base_url="https://192.0.2.11:2379/v3/maintenance", verify=login.ssl_context(), timeout=60) as http:
-    member = http.post("/status", json={}).json()["header"]["member_id"]
-    http.post("/alarm", json={"action": "ACTIVATE", "alarm": "NOSPACE", "memberID": member}).raise_for_status()
-"""
-SURVIVES = {"etcd": True, "api": True, "dns": None}
-STOPS = {"etcd": False, "api": False, "dns": None}
-
-
-def drilled(lab, *hosts, status=0):
-    return json.loads(lab.command("drill", "--json", *hosts, status=status).stdout)["trials"]
-
-
-def assert_all(trials, hosts, outcome):
-    assert [(each["lose"], each["how"]) for each in trials] == [(h, how) for h in hosts for how in ("kill", "cut")]
-    for each in trials:
-        assert each["predicted"] == each["observed"] == outcome
-        assert (each["writes"]["answered"] > 0, each["writes"]["lost"]) == (True, 0)
 
 
 def status_when(lab, condition):
@@ -75,15 +54,6 @@ def test_minimal(tmp_path):
         assert status["api"]["vips"]["192.0.2.10"] not in ([], [holder])
         assert (status["healthy"], status["spare"]["hosts"], len(status["spare"]["critical"])) == (False, 0, 2)
         assert f"etcd has no healthy vote from {holder}" in status["problems"]
-
-
-def test_two_servers_and_a_pi(tmp_path):
-    with Lab(tmp_path, cluster.example("two-servers-and-a-pi")) as lab:
-        lab.up()
-        assert_all(drilled(lab), ["rack", "desk", "pi"], SURVIVES)
-
-        lab.run(sys.executable, "-c", RAISE_ALARM, stdin=json.dumps(lab.secrets()["talos"]))
-        assert "problem: etcd has the alarm NOSPACE" in lab.trivet("status", "--timeout", "3m", status=1).stdout
 
 
 def test_a_bad_layout(tmp_path):

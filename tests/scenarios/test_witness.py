@@ -1,10 +1,12 @@
 """two-servers-and-a-pi.yaml on bare metal: first the servers, then the Pi. The tests share the lab, in order."""
 
 import json
+import sys
 
 import pytest
 
 from tests.support import cluster
+from tests.support.drill import SURVIVES, assert_all, drilled
 from tests.support.lab import Lab
 from trivet.spec.yamlio import dump, parse_documents
 
@@ -12,11 +14,18 @@ pytestmark = pytest.mark.slow
 
 WITNESS = "node-role.kubernetes.io/witness"
 RACK, PI = "192.0.2.11", "192.0.2.13"
+RAISE_ALARM = """
+import datetime, httpx2, json, sys
+from trivet.talos.bundle import Bundle
+login = Bundle(json.load(sys.stdin)).authority("etcd").mint_client("test", None, datetime.timedelta(hours=1))
+with httpx2.Client(base_url="https://192.0.2.11:2379/v3/maintenance", verify=login.ssl_context(), timeout=60) as http:
+    member = http.post("/status", json={}).json()["header"]["member_id"]
+    http.post("/alarm", json={"action": "ACTIVATE", "alarm": "NOSPACE", "memberID": member}).raise_for_status()
+"""
 
 
 def attic(*, with_pi):
     (file,) = parse_documents(cluster.example("two-servers-and-a-pi"), "the example")
-    del file["cilium"]
     if not with_pi:
         del file["nodes"]["pi"]
     return dump(file)
@@ -63,7 +72,10 @@ def test_adding_the_witness_is_one_edit_and_one_apply(lab):
     nodes = cluster.nodes_of(lab)
     assert WITNESS in [taint["key"] for taint in nodes["pi"]["spec"]["taints"]]
     assert not nodes["rack"]["spec"].get("taints")
-    lab.trivet("plan", "--exit-code")
+    assert "kube-flannel" not in lab.kubectl("get", "daemonsets", "-A").stdout
+    before = lab.talos_writes()
+    lab.trivet("apply")  # without --yes, any step would be refused
+    assert lab.talos_writes() == before
 
 
 def test_the_witness_keeps_its_taint_and_label(lab):
@@ -77,23 +89,20 @@ def test_the_witness_keeps_its_taint_and_label(lab):
 
 
 def test_the_witness_breaks_the_tie_but_holds_no_vip(lab):
-    holder = next(
-        name
-        for name, address in {"rack": RACK, "desk": "192.0.2.12"}.items()
-        if "192.0.2.10/" in cluster.talosctl(lab, address, "get", "addresses", "-o", "json").stdout
-    )
-    lab.kill(holder)
-    cluster.eventually("a write through the VIP", lambda: cluster.write_succeeds(lab, "one-server"))
-    assert "192.0.2.10/" not in cluster.talosctl(lab, PI, "get", "addresses", "-o", "json").stdout
-    lab.heal(holder)
-    lab.trivet("apply", "--yes")
-    assert cluster.etcd_leader(lab, RACK) != "pi"
+    assert_all(drilled(lab), ["rack", "desk", "pi"], SURVIVES)
+    configs = {each: cluster.talosctl(lab, each, "get", "machineconfig", "-o", "yaml").stdout for each in (RACK, PI)}
+    assert ["Layer2VIPConfig" in text or "vip:" in text for text in configs.values()] == [True, False]
 
 
 def test_the_witness_hands_leadership_away(lab):
     cluster.make_etcd_leader(lab, PI, ["192.0.2.11", "192.0.2.12"])
     assert "hand-over" in lab.trivet("apply", "--yes").stdout
     assert cluster.etcd_leader(lab, RACK) != "pi"
+
+
+def test_status_reports_an_alarm(lab):
+    lab.run(sys.executable, "-c", RAISE_ALARM, stdin=json.dumps(lab.secrets()["talos"]))
+    assert "problem: etcd has the alarm NOSPACE" in lab.trivet("status", "--timeout", "3m", status=1).stdout
 
 
 def test_destroy_leaves_the_machines_waiting(lab):

@@ -100,11 +100,11 @@ def destroy_vms(lab, *names):
 
 def assert_nospace_is_cleared(lab, address, credentials, folder):
     """Raises the alarm through etcd's own API, since filling 2 GB would take minutes."""
-    curl = ["curl", "--silent", "--fail"]
+    curl = ["curl", "--silent", "--fail", "--connect-to", f"::{address}:"]
     for flag, pem in {"cacert": credentials.ca, "cert": credentials.certificate, "key": credentials.key}.items():
         (folder / flag).write_text(pem)
         curl += [f"--{flag}", folder / flag]
-    url = f"https://{address}:2379/v3/maintenance"
+    url = "https://localhost:2379/v3/maintenance"  # the one name that every such certificate has
     leader = json.loads(lab.run(*curl, "--data", "{}", f"{url}/status").stdout)["leader"]
     lab.run(*curl, "--data", json.dumps({"action": "ACTIVATE", "alarm": "NOSPACE", "memberID": leader}), f"{url}/alarm")
     assert "space exceeded" in lab.kubectl("create", "configmap", "refused", status=1).stderr

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 from urllib.parse import urlencode, urlsplit
 
@@ -14,6 +15,8 @@ from trivet.lab.record import Record
 from trivet.lab.web import Origin
 from trivet.spec import load
 
+_WORTH_TELLING = 10
+"""Seconds. `pytest -rP` then shows where a slow test's time went."""
 _GET = """
 import json, sys, urllib.request as web
 url, body, headers = json.load(sys.stdin)
@@ -65,7 +68,10 @@ class Lab:
     def command(self, *arguments, status=0, stdin="", timeout=800) -> subprocess.CompletedProcess:
         """Runs `trivet lab ARGUMENTS`."""
         words, env = self._invocation(*map(str, arguments))
+        start = time.monotonic()
         done = subprocess.run(words, env=env, input=stdin, capture_output=True, text=True, timeout=timeout)
+        if (seconds := time.monotonic() - start) > _WORTH_TELLING:
+            print(f"{seconds:.0f} s for {arguments}:\n{done.stderr}", file=sys.stderr)
         self.outputs += [done.stdout, done.stderr]
         assert status in (None, done.returncode), f"{arguments} gave {done.returncode}:\n{done.stdout}\n{done.stderr}"
         return done
