@@ -1,7 +1,7 @@
 """Makes the cluster file for a set of configs, and proves it by rendering them again."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -53,10 +53,7 @@ async def fit(draft: Draft, origin: Origin, targets: Sequence[Target], talosctl:
         if not (each.at("machine.install.disk") or each.at("machine.install.diskSelector")):
             draft.file["nodes"][each.name]["manage"] = False
             draft.notes.append(f"{each.name} has `manage: false` until you give it an installDisk")
-    if any(
-        edit.path[:2] in COMPONENTS.values() and edit.path[2:] == ("image",) for own in edits.values() for edit in own
-    ):
-        draft.notes.append("a patch names an image of Kubernetes, which will not follow kubernetes.version")
+    draft.notes += _remarks(cluster, targets, {edit.path for own in edits.values() for edit in own})
     draft.vault.refuse_exposure()
     with tempfile.TemporaryDirectory() as folder:
         draft.write_patches(Path(folder))
@@ -64,8 +61,15 @@ async def fit(draft: Draft, origin: Origin, targets: Sequence[Target], talosctl:
     await (final := renderer(cluster)).validated()
     for each, node in zip(targets, cluster.nodes, strict=True):
         _require_same(each, await final.config(node))
-        if each.at("machine.kubelet.registerWithFQDN") and "." in (each.config.hostname or ""):
-            draft.notes.append("registerWithFQDN is set, but trivet knows Nodes only by their short names")
+
+
+def _remarks(cluster: Cluster, targets: Sequence[Target], patched: set[diff.Path]) -> Iterator[str]:
+    if patched & {(*path, "image") for path in COMPONENTS.values()}:
+        yield "a patch names an image of Kubernetes, which will not follow kubernetes.version"
+    if ("cluster", "controlPlane", "endpoint") in patched:
+        yield f"a patch gives nodes their endpoint, but trivet and its kubeconfig use {cluster.endpoint}"
+    if any(each.at("machine.kubelet.registerWithFQDN") and "." in (each.config.hostname or "") for each in targets):
+        yield "registerWithFQDN is set, but trivet knows Nodes only by their short names"
 
 
 def _without_patches(draft: Draft, file: dict[str, Any]) -> Cluster:
