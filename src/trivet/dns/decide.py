@@ -1,13 +1,13 @@
 """From how the servers stand, to what a plan says of them. Pure."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from trivet.cluster.feature import Reading
 from trivet.dns.access import SYNC
-from trivet.dns.servers import NAME, Deployed
+from trivet.dns.servers import NAME, Deployed, Pod
 from trivet.engine.plan import Disruption, Draft, Step
 from trivet.errors import UnreachableError
 from trivet.jobs.technitium.report import Report
@@ -55,25 +55,28 @@ def plan_sync(draft: Draft, deploy: Step | None, seen: Seen | None) -> None:
         # Nodes can still be mended meanwhile; the run ends refused.
         (draft.notes if draft.steps else draft.refusals).append(report.refusal)
         return
-    is_whole, is_rejected = True, False
-    for pod, standing in zip(pods, report.servers, strict=True):
-        if standing.error and (pod.is_stranded or not (pod.trouble or deploy)):
-            is_whole, is_rejected = False, is_rejected or not isinstance(standing.error, UnreachableError)
-            draft.unknown(pod.name, str(standing.error))
-            if not is_rejected and not (pod.is_stranded and pod.node):
-                draft.unsettled(pod.name)
-    can_go_on = not (pods[0].is_stranded or (report.failures and not is_whole))
-    has_former_login = is_whole and "former-password" in seen.deployed.secret
-    reason = (
-        "after that change"
-        if deploy
-        else "the servers are not in step"
-        if report.changes
-        else (None if is_rejected else seen.deployed.lack) or ("the former login is still stored" * has_former_login)
-    )
-    if reason and can_go_on:
+    unknown = {
+        pod: standing.error
+        for pod, standing in zip(pods, report.servers, strict=True)
+        if standing.error and (pod.is_stranded or not (pod.trouble or deploy))
+    }
+    for pod, error in unknown.items():
+        draft.unknown(pod.name, str(error))
+        if isinstance(error, UnreachableError) and not (pod.is_stranded and pod.node):
+            draft.unsettled(pod.name)
+    if pods[0] in unknown or (unknown and report.failures):
+        return
+    if reason := "after that change" if deploy else _reason_to_sync(seen, unknown):
         more = [f"and {len(report.changes) - _SHOWN} more"] * (len(report.changes) > _SHOWN)
         draft.then(Step(SYNC, NAME, reason, details=(*report.changes[:_SHOWN], *more)))
+
+
+def _reason_to_sync(seen: Seen, unknown: Collection[Pod]) -> str | None:
+    if seen.report.changes:
+        return "the servers are not in step"
+    if "former-password" in seen.deployed.secret and not unknown:
+        return "the former login is still stored"
+    return seen.deployed.lack if all(each.is_stranded for each in unknown) else None
 
 
 def reading(dns: Dns, seen: Seen | None) -> Reading:

@@ -112,6 +112,7 @@ class Service(Feature):
         async def in_service() -> Deployed:
             nonlocal synced
             deployed = await servers.find(self._kube, dns)
+            await self._replace_stuck(dns, deployed)
             if deployed.pods[0].is_stranded:
                 return deployed  # the next plan says so
             if deployed.pods[0].trouble:
@@ -128,6 +129,15 @@ class Service(Feature):
             former = dict.fromkeys(("former-user", "former-password"))
             await self._kube.merge(servers.path(dns, f"secrets/{JOB}"), {"data": former})
 
+    async def _replace_stuck(self, dns: Dns, deployed: Deployed) -> None:
+        """Kubernetes would reach the primary only once the replicas are ready, which new ones cannot be without it."""
+        for pod in (each for each in deployed.pods if each.is_stuck):
+            try:
+                await self._kube.delete(servers.path(dns, f"pods/{pod.name}"), {"preconditions": {"uid": pod.uid}})
+            except KubeError as error:
+                if error.status != 409:
+                    raise
+
     async def _sync(self, dns: Dns, before: Deployed, activity: Activity) -> None:
         """While servers start and stop, a failure is only a reason to go on."""
         report = await sync.sync(access.setup(self._session, before), activity.note)
@@ -142,4 +152,4 @@ class Service(Feature):
 
 
 def _layout(deployed: Deployed) -> object:
-    return [(each.own_address, bool(each.trouble)) for each in deployed.pods]
+    return [(each.uid, bool(each.trouble)) for each in deployed.pods]

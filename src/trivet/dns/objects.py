@@ -58,7 +58,7 @@ def objects(
         "serviceName": NAME,
         # In order, a primary that is down or empty would keep the replicas from starting.
         "podManagementPolicy": "Parallel",
-        "updateStrategy": {"type": "RollingUpdate"},
+        "updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"partition": 0}},
         "selector": {"matchLabels": SELECTOR},
         "template": {"metadata": {"labels": labels}, "spec": _pod(dns, secrets)},
         "volumeClaimTemplates": [template],

@@ -3,7 +3,7 @@
 import asyncio
 import base64
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
 from trivet.identity import ZONE
@@ -44,6 +44,7 @@ class Pod:
     name: str
     address: str | None
     """Of its own Service."""
+    uid: str | None = None
     own_address: str | None = None
     node: str | None = None
     host: str | None = None
@@ -51,6 +52,8 @@ class Pod:
     """Why it cannot be asked."""
     is_stranded: bool = False
     """Its node is down, or none will take it: waiting does not help."""
+    is_stuck: bool = False
+    """It has not started, and has an old spec."""
     is_ready: bool = False
     has_volume: bool = False
 
@@ -89,11 +92,19 @@ async def find(kube: Kube, dns: Dns) -> Deployed:
     )
     stored = (await kube.get(path(dns, f"secrets/{JOB}")) or {}).get("data") or {}
     given = services[NAME]["status"]["loadBalancer"].get("ingress", []) if NAME in services else []
+    status = (owner or {}).get("status") or {}
+    is_seen = owner and status.get("observedGeneration", 0) >= owner["metadata"]["generation"]
+    revision = status.get("updateRevision") if is_seen else None
+
+    def one(name: str) -> Pod:
+        address = services[name]["spec"]["clusterIP"] if name in services else None
+        has_volume = "volumeName" in volumes.get(claim_of(name), {}).get("spec", {})
+        absent = Pod(name, address, trouble=f"{name} has no pod", has_volume=has_volume)
+        return _running(absent, pods[name], nodes, revision) if name in pods else absent
+
     return Deployed(
-        tuple(
-            _pod(name, pods.get(name), services.get(name), volumes.get(claim_of(name)), nodes) for name in names(dns)
-        ),
-        owner is not None and _is_updated(owner, pods),
+        tuple(map(one, names(dns))),
+        set(map(_revision, pods.values())) == {revision},
         any(each.get("ip") == str(dns.address) for each in given),
         {key: base64.b64decode(value).decode() for key, value in stored.items()},
     )
@@ -103,34 +114,25 @@ async def _by_name(kube: Kube, collection: str, **query: str) -> dict[str, Objec
     return {each["metadata"]["name"]: each for each in await kube.items(collection, **query)}
 
 
-def _is_updated(owner: Object, pods: Mapping[str, Object]) -> bool:
-    status = owner.get("status") or {}
-    revisions = {each["metadata"]["labels"].get("controller-revision-hash") for each in pods.values()}
-    is_seen = status.get("observedGeneration", 0) >= owner["metadata"]["generation"]
-    return bool(is_seen and revisions == {status.get("updateRevision")})
+def _revision(pod: Object) -> str:
+    return str(pod["metadata"]["labels"].get("controller-revision-hash"))
 
 
-def _pod(
-    name: str, pod: Object | None, service: Object | None, claim: Object | None, nodes: Mapping[str, Object]
-) -> Pod:
-    address, has_volume = (
-        service["spec"]["clusterIP"] if service else None,
-        bool(claim and claim["spec"].get("volumeName")),
-    )
-    if not pod:
-        return Pod(name, address, trouble=f"{name} has no pod", has_volume=has_volume)
+def _running(server: Pod, pod: Object, nodes: Mapping[str, Object], revision: str | None) -> Pod:
     node = nodes.get(pod["spec"].get("nodeName"))
     trouble, is_stranded = _trouble(pod, node)
-    return Pod(
-        name,
-        address,
-        pod["status"].get("podIP"),
-        pod["spec"].get("nodeName"),
-        node["metadata"].get("labels", {}).get(ZONE) if node else None,
-        f"{name} {trouble}" if trouble else None,
-        is_stranded,
-        not trouble and _condition(pod, "Ready").get("status") == "True",
-        has_volume,
+    can_go = not pod["metadata"].get("deletionTimestamp") and not (node and is_stranded)
+    is_stuck = bool(trouble and can_go and revision not in (None, _revision(pod)))
+    return replace(
+        server,
+        uid=pod["metadata"]["uid"],
+        own_address=pod["status"].get("podIP"),
+        node=pod["spec"].get("nodeName"),
+        host=node["metadata"].get("labels", {}).get(ZONE) if node else None,
+        trouble=f"{server.name} {trouble}" if trouble else None,
+        is_stranded=is_stranded and not is_stuck,
+        is_stuck=is_stuck,
+        is_ready=not trouble and _condition(pod, "Ready").get("status") == "True",
     )
 
 

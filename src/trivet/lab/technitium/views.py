@@ -37,7 +37,8 @@ def options(shown: Zone, *, follows_catalog: bool) -> Json:
         found |= {"isSecondaryCatalogMember": True, "overrideCatalogPrimaryNameServers": False}
     if kind in ("Primary", "Forwarder", "Secondary"):
         found |= {"update": "Deny", "updateNetworkACL": []}
-        found.update({"validateZone": False} if kind == "Secondary" else {"updateSecurityPolicies": []})
+        key, value = ("validateZone", False) if kind == "Secondary" else ("updateSecurityPolicies", ())
+        found[key] = value
     return found | ({"notifySecondaryCatalogsNameServers": []} if kind == "Catalog" else {})
 
 
