@@ -87,6 +87,7 @@ talosVersion: ${talosVersion}
 kubernetesVersion: v1.34.3
 endpoint: https://api.${DOMAIN}:6443
 domain: shed.local
+additionalApiServerCertSans: ["k8s.${DOMAIN}", open.example.com]
 inlineManifests: [{name: own, contents: "@./own.yaml", skipEnvsubst: true}]
 nodes:
   - hostname: one.${DOMAIN}
@@ -140,7 +141,7 @@ machine:
   nodeTaints: {{slow: "yes:NoSchedule"}}
   sysctls: {{c.d: fallback}}
   kubelet: {{extraArgs: {{v: "2"}}}}
-cluster: {{apiServer: {{admissionControl: {{$patch: delete}}}}}}
+cluster: {{apiServer: {{admissionControl: {{$patch: delete}}, certSANs: [k8s.{DOMAIN}, open.example.com]}}}}
 --- {{apiVersion: v1alpha1, kind: HostnameConfig, hostname: one.{DOMAIN}, auto: "off"}}
 --- {{apiVersion: v1alpha1, kind: ResolverConfig, nameservers: [address: 192.0.2.1],
   searchDomains: {{disableDefault: false}}}}
@@ -229,6 +230,7 @@ def test_the_configs_mean_the_same_and_no_secret_is_written(cli, source, project
     assert "networkInterfaces.bond.primary, nodes[1].colour" in printed
     written = printed + "".join(each.read_text() for each in (project / "new").rglob("*.yaml"))
     assert [each for each in (DOMAIN, PIN, FROM_SHELL, PASSWORD, bundle["cluster"]["secret"]) if each in written] == []
+    assert load("new/cluster.yaml").kubernetes.api.sans == ("open.example.com",) and "certSANs: {$patch" not in written
     cli("render", "-f", "new/cluster.yaml", "--out", "redacted")
     cli("render", "-f", "new/cluster.yaml", "--out", "rendered", "--with-secrets")
     cluster = (project, bundle, "Shed_2", f"https://api.{DOMAIN}:6443")

@@ -15,7 +15,7 @@ STOCK_INSTALLER = "ghcr.io/siderolabs/installer"
 
 _INTERFACES = ("machine", "network", "interfaces")
 _HOSTNAME = ("machine", "network", "hostname")
-_SANS = ("cluster", "apiServer", "certSANs")
+SANS = ("cluster", "apiServer", "certSANs")
 _IMAGE = ("machine", "install", "image")
 _FIRST_TAINTS = ("machine", "kubelet", "extraConfig", "registerWithTaints")
 
@@ -45,8 +45,8 @@ def as_spelled_by(live: Config, wanted: Config) -> Config:
         _take(config, live, _INTERFACES, LINK_KINDS)
     if not live.hostname:  # it is only compared with the node whose name it has given itself
         _take(config, live, _HOSTNAME, ("HostnameConfig",))
-    if _names(live) ^ _names(wanted) <= {"", urlsplit(endpoint_of(live)).hostname, *vips_of(live)}:
-        _take(config, live, _SANS)
+    if api_names_of(live) ^ api_names_of(wanted) <= implied_names_of(live):
+        _take(config, live, SANS)
     if live.at(*_FIRST_TAINTS) is None:  # read only when a Node first registers
         _take(config, live, _FIRST_TAINTS)
     version = version_in(live.at(*_IMAGE))
@@ -62,8 +62,13 @@ def _take(config: Config, live: Config, path: tuple[str, ...], kinds: tuple[str,
     config.documents[:] = [each for each in config.documents if not each.get("kind", "").startswith(kinds)] + theirs
 
 
-def _names(config: Config) -> set[str]:
-    return {str(each).lower().removesuffix(".") for each in config.at(*_SANS) or ()}
+def implied_names_of(config: Config) -> set[str]:
+    """Talos puts these in the API's certificate unasked."""
+    return {"", urlsplit(endpoint_of(config)).hostname or "", *vips_of(config)}
+
+
+def api_names_of(config: Config) -> set[str]:
+    return {str(each).lower().removesuffix(".") for each in config.at(*SANS) or ()}
 
 
 def endpoint_of(config: Config) -> str:

@@ -25,6 +25,10 @@ async def ask(cluster: Cluster, hosts: Sequence[Host]) -> tuple[Build, dict[str,
     voter = next((each for each in asked if each.is_voter), None)
     if voter is None:
         raise InputError("no controller is reached by SSH, so --connect has nothing to ask")
+    try:
+        cluster.path.parent.mkdir(parents=True, exist_ok=True)  # for the host keys that are pinned
+    except OSError as error:
+        raise InputError(f"cannot make {cluster.path.parent}: {error.strerror}") from None
     async with aclosing(Shells(cluster, Secrets())) as shells:
         said = await asyncio.gather(*(shells.ask(each.address, _QUESTIONS) for each in asked))
         for host, answers in zip(asked, said, strict=True):

@@ -22,7 +22,7 @@ from trivet.spec.values import Text
 from trivet.spec.version import show_release
 from trivet.talos import factory
 from trivet.talos.settings import NO_LOAD_BALANCERS
-from trivet.talos.spelling import STOCK_INSTALLER, endpoint_of, vips_of
+from trivet.talos.spelling import STOCK_INSTALLER, api_names_of, endpoint_of, implied_names_of, vips_of
 
 T = TypeVar("T")
 
@@ -79,17 +79,20 @@ class Keys:
     def _api(self) -> dict[str, Any]:
         endpoint = commonest([endpoint_of(each.config) for each in self._voters])
         host = urlsplit(endpoint).hostname or ""
-        vips = [vip for each in self._voters for vip in vips_of(each.config) if self._taken(Address, vip)]
+        # The keys would put any other name into some voter's certificate.
+        shared = set.intersection(*(api_names_of(each.config) | implied_names_of(each.config) for each in self._voters))
+        vips = [
+            vip for each in self._voters for vip in vips_of(each.config) if vip in shared and self._taken(Address, vip)
+        ]
         vip = host if host in vips else commonest(vips) if vips else None
         port = self._of_voters("cluster.controlPlane.localAPIServerPort") or 6443
         api: dict[str, Any] = {"vip": vip}
         if self._is_open(endpoint) and endpoint != f"https://{f'[{vip}]' if ':' in host else vip}:{port}":
             is_name = fits(DnsName, host) and endpoint == f"https://{host}:{port}"
             api |= {"name": host} if is_name else {"url": self._taken(HttpsUrl, endpoint)}
-        names = [
-            each for each in self._of_voters("cluster.apiServer.certSANs") or () if self._taken(CertificateName, each)
-        ]
-        sans = [each for each in dict.fromkeys(name.removesuffix(".") for name in names) if each not in (vip, host)]
+        listed = self._voters[0].at("cluster.apiServer.certSANs") or ()
+        names = [each.lower().removesuffix(".") for each in listed if self._taken(CertificateName, each)]
+        sans = [each for each in dict.fromkeys(names) if each in shared - {vip, host}]
         return pruned(api | {"port": port if port != 6443 else None, "sans": sans})
 
     def _kubernetes(self, version: Version, api: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from trivet import diff
 from trivet.talos.config import Config, Document
-from trivet.talos.spelling import LINK_KINDS
+from trivet.talos.spelling import LINK_KINDS, SANS, api_names_of, implied_names_of
 
 _Id = tuple[tuple[str, str], ...]
 """A document's apiVersion, kind and name. The main document has none."""
@@ -53,6 +53,10 @@ def _id(document: Document) -> _Id:
 
 
 def edits(old: Config, new: Config) -> list[Edit]:
+    if (names := api_names_of(old)) <= (api_names_of(new) | implied_names_of(new)):
+        # Only added to, so that `kubernetes.api.sans` keeps its effect.
+        more = [each for each in new.at(*SANS) or () if each.lower().removesuffix(".") not in names]
+        (new := new.copy()).put(SANS, [*(old.at(*SANS) or ()), *more] or None)
     had, has = ({_id(each): each for each in config.documents} for config in (old, new))
     found = [Edit(key, (), True) for key in had if key not in has]
     for key, document in has.items():
