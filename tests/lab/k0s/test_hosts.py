@@ -17,6 +17,7 @@ format: 1
 name: hosts
 kubernetes: {version: v1.34.3}
 k0s: {}
+network: {subnet: 192.0.2.0/24, gateway: 192.0.2.1, nameservers: 192.0.2.1}
 nodes:
   lb: {role: load-balancer, address: 192.0.2.10}
   a: {role: control-plane, address: 192.0.2.11, ssh: {user: admin, port: 2222}}
