@@ -1,4 +1,4 @@
-"""The functions behind `trivet plan`, `apply` `destroy` and `node`."""
+"""The functions behind `trivet plan`, `apply`, `destroy` and `node`."""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -13,7 +13,7 @@ from trivet.engine.converge import Run
 from trivet.engine.plan import Plan, Step
 from trivet.engine.runner import Timing
 from trivet.records import part as records
-from trivet.session import features, refuse_unbuilt
+from trivet.session import features
 from trivet.spec import Cluster
 
 Confirm = bool | Callable[[Plan], bool]
@@ -47,7 +47,6 @@ def apply(
 
     `yes` is the consent: True, or a function that is shown each plan that needs it.
     """
-    refuse_unbuilt(cluster)
     options = Options(new_cluster, _names(fenced), _names(allow_destroy))
     run = _run(yes, options, allow_downtime, timeout, _progress)
     work = operations.carry_out(cluster, run, lambda s, holder: applying(s, options, holder, features(s)))
@@ -89,7 +88,6 @@ def replace(
     timeout: float,
     progress: Progress,
 ) -> Result:
-    refuse_unbuilt(cluster)
     options = Options(fenced=_names([name] if fenced else []), allow_destroy=_names(allow_destroy))
     run = _run(yes, options, allow_downtime, timeout, progress)
     work = operations.carry_out(cluster, run, lambda s, holder: Replace(s, options, holder, records.features(s), name))

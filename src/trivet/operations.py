@@ -16,12 +16,11 @@ from trivet.engine.converge import Run, Workflow
 from trivet.engine.local_lock import local_lock
 from trivet.engine.plan import Plan
 from trivet.errors import TrivetError
-from trivet.session import connect, features, refuse_unbuilt
+from trivet.session import connect, features
 from trivet.spec import Cluster
 
 
 async def plan(cluster: Cluster, options: Options) -> Plan:
-    refuse_unbuilt(cluster)
     async with connect(cluster) as session:
         return await applying(session, options, "", features(session)).plan()
 

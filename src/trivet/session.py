@@ -28,16 +28,6 @@ PARTS = (addons, etcd, dns, records)
 _RUN_LIFETIME = timedelta(hours=24)
 
 
-def unbuilt(cluster: Cluster) -> list[str]:
-    """The keys that the file may hold, but that this version cannot act on."""
-    return [key for part in PARTS for key in part.unbuilt(cluster)]
-
-
-def refuse_unbuilt(cluster: Cluster) -> None:
-    if keys := unbuilt(cluster):
-        raise InputError(f"this version of trivet cannot apply {', '.join(keys)} yet ({cluster.path.name})")
-
-
 def features(session: Session) -> list[Feature]:
     return [feature for part in PARTS for feature in part.features(session)]
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from trivet import examples_folder
 from trivet.programs import conda
 from trivet.programs.locate import locate, talosctl_for
 from trivet.secrets import store
@@ -55,11 +54,6 @@ def test_bad_input_gets_its_cause_and_changes_nothing(cli, old, new, status, cau
     before = files()
     message = cli("render", "--out", "out", "--with-secrets", status=status)
     assert cause in message and len(message.splitlines()) <= 2 and files() == before
-
-
-def test_apply_refuses_an_unbuilt_section_by_name(cli):
-    FILE.write_text(examples_folder.path_of("k0s").read_text())
-    assert "cannot apply k0s" in cli("apply", "--yes", status=2)
 
 
 def test_render_needs_no_secrets_and_is_byte_stable(cli):

@@ -77,10 +77,6 @@ class Addons(Feature):
         return [] if is_left_to_others else [GatewayApi(self._session, section.version)]
 
 
-def unbuilt(cluster: Cluster) -> list[str]:
-    return []
-
-
 def features(session: Session) -> list[Feature]:
     return [Addons(session)]
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from trivet.cli.options import DEFAULT_FILE, File, duration
-from trivet.cli.output import say, show
+from trivet.cli.output import show
 
 app = typer.Typer()
 
@@ -25,14 +25,11 @@ def render(
     import asyncio
 
     from trivet.render import render
-    from trivet.session import unbuilt
     from trivet.spec import load
 
     cluster = load(file)
     for path in asyncio.run(render(cluster, out, with_secrets=with_secrets)):
         show(str(path))
-    if keys := unbuilt(cluster):
-        say(f"note: this version of trivet renders nothing for {', '.join(keys)} yet")
 
 
 @app.command()

@@ -9,10 +9,6 @@ from trivet.spec import Cluster
 from trivet.spec.yamlio import dump
 
 
-def unbuilt(cluster: Cluster) -> list[str]:
-    return []
-
-
 def features(session: Session) -> list[Feature]:
     return [Records(session)]
 

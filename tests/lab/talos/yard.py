@@ -15,6 +15,7 @@ from pathlib import Path
 from trivet.lab import programs
 from trivet.lab.folder import remove_tree
 from trivet.lab.hardware import Boot, BootImage, Disk, Hardware, Lease, Nic, Programs
+from trivet.lab.kubernetes.peering import serve_peers
 from trivet.lab.rack import NamespaceRack
 from trivet.lab.switch import Switch
 from trivet.programs.locate import locate, talosctl_for
@@ -197,9 +198,10 @@ async def _serve(tools):
         "guest_addresses": lambda machine: rack.guest_addresses(machine),
         "run": lambda **arguments: asyncio.to_thread(run, **arguments),
     }
-    while line := await asyncio.to_thread(sys.stdin.readline):
-        verb, arguments = json.loads(line)
-        print(json.dumps(await orders[verb](**arguments)), flush=True)
+    async with serve_peers():
+        while line := await asyncio.to_thread(sys.stdin.readline):
+            verb, arguments = json.loads(line)
+            print(json.dumps(await orders[verb](**arguments)), flush=True)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from ipaddress import ip_address, ip_network
+from itertools import chain
 
 from trivet.lab.kubernetes.api import Object
 from trivet.lab.kubernetes.mirror import SERVICES, Mirror, annotations_of, labels_of, selects
@@ -21,8 +22,8 @@ class Block:
         return cls(str(network[margin]), str(network[-1 - margin]), selector or {})
 
     def __contains__(self, address: str) -> bool:
-        same_family = (":" in address) == (":" in self.first)
-        return same_family and int(ip_address(self.first)) <= int(ip_address(address)) <= int(ip_address(self.last))
+        first, wanted, last = (int(ip_address(each)) for each in (self.first, address, self.last))
+        return _family(address) == _family(self.first) and first <= wanted <= last
 
     def __iter__(self) -> Iterator[str]:
         first = ip_address(self.first)
@@ -40,6 +41,10 @@ def granted(service: Object) -> list[str]:
     return [each["ip"] for each in service["status"].get("loadBalancer", {}).get("ingress", []) if "ip" in each]
 
 
+def _family(address: str) -> str:
+    return "IPv6" if ":" in address else "IPv4"
+
+
 def _requested(service: Object, annotations: Sequence[str]) -> list[str]:
     notes = annotations_of(service)
     asked = ",".join([service["spec"].get("loadBalancerIP", ""), *(notes.get(key, "") for key in annotations)])
@@ -55,23 +60,27 @@ def allot(services: dict[str, Object], blocks: Sequence[Block], annotations: Seq
     balanced.sort(key=lambda key: (services[key]["metadata"]["creationTimestamp"], key))
     given: dict[str, list[str]] = {key: [] for key in balanced}
     taken: set[str] = set()
-    for only_kept in (True, False):
-        for key in balanced:
-            service = services[key]
-            usable = [block for block in blocks if selects(block.selector, service_labels(service))]
-            requested = _requested(service, annotations)
-            offers: list[Iterable[str]] = [[address] for address in requested] or [
-                (each for block in usable if (":" in block.first) == (family == "IPv6") for each in block)
-                for family in service["spec"]["ipFamilies"]
-                if not any((":" in each) == (family == "IPv6") for each in given[key])
-            ]
-            if only_kept:
-                offers = [[each] for each in granted(service) if not requested or each in requested]
-            for offer in offers:
-                free = (each for each in offer if each not in taken and any(each in block for block in usable))
-                if address := next(free, None):
-                    given[key].append(address)
-                    taken.add(address)
+
+    def usable(key: str) -> list[Block]:
+        return [block for block in blocks if selects(block.selector, service_labels(services[key]))]
+
+    def give_one(key: str, candidates: Iterable[str]) -> None:
+        for address in candidates:
+            if address not in taken and any(address in block for block in usable(key)):
+                given[key].append(address)
+                taken.add(address)
+                return
+
+    requests = {key: _requested(services[key], annotations) for key in balanced}
+    for key in balanced:
+        for address in granted(services[key]):
+            give_one(key, [address] if address in (requests[key] or [address]) else [])
+    for key in balanced:
+        for address in requests[key]:
+            give_one(key, [address])
+        for family in [] if requests[key] else services[key]["spec"]["ipFamilies"]:
+            if family not in map(_family, given[key]):
+                give_one(key, chain.from_iterable(block for block in usable(key) if _family(block.first) == family))
     return given
 
 
