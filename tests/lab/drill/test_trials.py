@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import json
 import time
 
 import pytest
@@ -45,9 +46,9 @@ def test_a_lost_write_shows(tmp_path):
                     await asyncio.sleep(0.1)
             assert await writes.lost(60) == set()
             number = next(each.number for each in writes.attempts if each.answered)
-            listed = server.kubectl("get", "configmaps", "-o", "name").split()
-            page = next(name for name in listed if name.endswith(f"-{number // 20}"))
-            server.kubectl("patch", page, "-p", f'{{"data": {{"{number}": null}}}}')
+            listed = json.loads(server.kubectl("get", "configmaps", "-o", "json"))["items"]
+            page = next(each["metadata"]["name"] for each in listed if str(number) in each["data"])
+            server.kubectl("patch", "configmap", page, "-p", f'{{"data": {{"{number}": null}}}}')
             assert await writes.lost(60) == {number}
             await writes.erase()
             assert "drill" not in server.kubectl("get", "configmaps", "-o", "name")

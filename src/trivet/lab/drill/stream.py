@@ -27,7 +27,7 @@ class Tally:
 
 
 class Stream:
-    """Requests leave on time whatever became of earlier ones, so that one which hangs does not lengthen a gap."""
+    """Requests leave whatever became of earlier ones, so that one which hangs does not lengthen a gap."""
 
     def __init__(self, interval: float) -> None:
         self.attempts: list[Attempt] = []
@@ -56,7 +56,8 @@ class Stream:
                 task = group.create_task(self._attempt(number))
                 self._under_way.add(task)
                 task.add_done_callback(self._under_way.discard)
-                await asyncio.sleep(self._interval)
+                # Slower while many are unanswered, or a busy machine would never catch up.
+                await asyncio.sleep(self._interval * max(1, len(self._under_way) / 2))
 
     async def _attempt(self, number: int) -> None:
         sent = time.monotonic()

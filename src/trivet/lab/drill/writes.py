@@ -14,7 +14,8 @@ from trivet.lab.drill.stream import Stream
 
 _CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
 _LABEL = f"{DOMAIN}/drill"
-_KEYS_PER_MAP = 20
+_KEYS_PER_MAP = 10
+_MAPS_AT_ONCE = 10  # writes that overlap on one object make the API server start each of them again
 
 
 class Writes(Stream):
@@ -29,8 +30,9 @@ class Writes(Stream):
         self._http = httpx2.AsyncClient(verify=trust, headers=login.headers, timeout=None, trust_env=False)
 
     async def request(self, number: int) -> str | None:
-        page, slot = divmod(number, _KEYS_PER_MAP)
-        metadata = {"name": f"drill-{self._run}-{page}", "labels": {_LABEL: self._run}}
+        block, rest = divmod(number, _KEYS_PER_MAP * _MAPS_AT_ONCE)
+        slot, lane = divmod(rest, _MAPS_AT_ONCE)
+        metadata = {"name": f"drill-{self._run}-{block}-{lane}", "labels": {_LABEL: self._run}}
         try:
             response = await self._http.patch(
                 f"{self._login.server}{_CONFIG_MAPS}/{metadata['name']}",
