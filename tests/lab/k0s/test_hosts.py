@@ -151,7 +151,7 @@ def test_a_worker_has_no_pod_network_from_a_custom_provider(hosts):
     hosts.root("b", "k0s start")
     ready = "k0s kubectl get node b -o jsonpath='{.status.conditions[?(@.type==\"Ready\")].message}'"
     eventually(lambda: "cni plugin not initialized" in hosts.root("a", ready))
-    hosts.root("b", "test -e /var/lib/k0s/kubelet.conf; k0s stop; k0s reset; test ! -e /var/lib/k0s")
+    hosts.root("b", "grep -q authority-data: /var/lib/k0s/kubelet.conf; k0s stop; k0s reset; test ! -e /var/lib/k0s")
 
 
 def test_without_a_token_a_second_cluster_is_founded_and_a_backup_restores(hosts):

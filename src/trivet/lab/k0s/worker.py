@@ -7,6 +7,8 @@ import logging
 import shutil
 from pathlib import Path
 
+import yaml
+
 from trivet.lab.k0s import layout, objects, tokens
 from trivet.lab.k0s.process import Process
 from trivet.lab.kubernetes import host, kubelet, networking, runtime
@@ -20,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 async def start_worker(process: Process) -> None:
     if layout.KUBELET_KUBECONFIG.exists():
-        cluster = json.loads(layout.KUBELET_KUBECONFIG.read_bytes())["clusters"][0]["cluster"]
+        cluster = yaml.safe_load(layout.KUBELET_KUBECONFIG.read_bytes())["clusters"][0]["cluster"]
         token = tokens.Token(cluster["server"], base64.b64decode(cluster["certificate-authority-data"]), "")
     elif path := process.flags.get("token-file"):
         token = tokens.unpack(Path(path).read_text(), "worker")
@@ -57,7 +59,7 @@ async def start_kubelet(process: Process, token: tokens.Token, *, labels: list[s
     await (await login.api()).aclose()
     pem = str(kubelet.KUBECONFIG.with_name("kubelet-client-current.pem"))
     files = {"client-certificate": pem, "client-key": pem}
-    host.write(layout.KUBELET_KUBECONFIG, kubeconfig(token.server, token.authority, files))
+    host.write(layout.KUBELET_KUBECONFIG, yaml.safe_dump(kubeconfig(token.server, token.authority, files)))
     process.reaches_api = True
 
 
