@@ -70,7 +70,7 @@ class Keys:
     def _is_open(self, value: Any) -> bool:
         return not self._vault.names_in(value)
 
-    def _taken(self, kind: Any, value: T) -> T | None:
+    def _taken(self, kind: Any, value: Any) -> Any:
         return value if value is not None and self._is_open(value) and fits(kind, value) else None
 
     def _of_voters(self, path: str) -> Any:
