@@ -9,7 +9,9 @@ import yaml
 from tests.k0s.files import EVERYTHING, PUBLIC_KEY, example, run, secrets
 from trivet.balancer import configs, ubuntu
 from trivet.balancer.system import _differences
+from trivet.render import rendered
 from trivet.secrets.certificates import Authority
+from trivet.secrets.lookup import Secrets
 
 IPV6_VIP = EVERYTHING.replace("sans: api.example.com", 'vip: "2001:db8::100"')
 every_file = pytest.mark.parametrize("changes", ["{}", EVERYTHING, IPV6_VIP], ids=["example", "everything", "ipv6"])
@@ -75,3 +77,11 @@ def test_cloud_init_is_switched_off_only_at_its_end(tmp_path):
         {"macaddress": "02:00:00:00:00:01"},
         ["192.0.2.6/24", "2001:db8::6/64"],
     )
+
+
+@pytest.mark.slow
+async def test_in_front_of_talos_only_the_balancers_hold_the_vip(tmp_path):
+    files = await rendered(example(tmp_path, "{k0s: null, talos: {version: v1.12.6}}"), Secrets())
+    assert [name for name in files if "lb" in name] == ["keepalived/lb-1.conf", "keepalived/lb-2.conf"]
+    assert "8132" not in files["haproxy.cfg"]
+    assert "vip" not in files["talos/cp-1.yaml"].lower()

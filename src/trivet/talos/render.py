@@ -81,7 +81,7 @@ class Renderer:
 
     async def validated(self) -> dict[str, Config]:
         """Every managed node's config. Of each group of like nodes, talosctl checks the first."""
-        nodes = [node for node in self._cluster.nodes if node.manage]
+        nodes = [node for node in self._cluster.nodes if node.manage and node.talos]
         rendered: list[_Rendered] = await _all([self._rendered(node, None) for node in nodes])
         firsts: dict[Hashable, tuple[Node, Config]] = {}
         for node, each in zip(nodes, rendered, strict=True):
