@@ -14,7 +14,8 @@ from trivet.ssh.script import put_file
 
 _CHUNK = 1 << 18
 _GZIP = 31
-_STOP = "if [ -e /etc/systemd/system/k0scontroller.service ]; then systemctl stop k0scontroller; fi"
+# Disabled too, or after a reboot it would be backing off from failed joins when its turn comes.
+_STOP = "if [ -e /etc/systemd/system/k0scontroller.service ]; then systemctl disable --now k0scontroller; fi"
 
 
 class Recovery:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
@@ -19,6 +20,7 @@ from trivet.jobs.etcd.wire import Message
 
 _WINDOW = 4 << 20
 _READ = 1 << 18
+_FRAME_HEAD = 9
 _PASSING = ("1", "4", "14")  # cancelled, deadline exceeded, unavailable
 
 
@@ -63,6 +65,7 @@ class Channel:
         self._url, self._dial = url, dial
         self._stack = contextlib.AsyncExitStack()
         self._open: tuple[Link, H2Connection] | None = None
+        self._unframed = bytearray()
 
     @property
     def is_open(self) -> bool:
@@ -101,6 +104,8 @@ class Channel:
             connection.initiate_connection()
             connection.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: _WINDOW})
             connection.increment_flow_control_window(_WINDOW)
+            connection.max_inbound_frame_size = 2 * _READ
+            self._unframed.clear()
             self._open = link, connection
         return self._open
 
@@ -124,7 +129,8 @@ class Channel:
                 hint = "" if headers else "; check http or https, and the client certificate"
                 raise ConnectionError(f"it closed the connection{hint}")
             ended, taken = False, 0
-            for event in connection.receive_data(received):
+            self._unframed += received
+            for event in connection.receive_data(_whole_frames(self._unframed)):
                 if isinstance(event, events.DataReceived):
                     pending += event.data
                     taken += event.flow_controlled_length
@@ -138,6 +144,21 @@ class Channel:
                 del pending[:end]
             if ended:
                 return headers
+
+
+def _whole_frames(buffer: bytearray) -> bytes:
+    """Takes them out, with each run of plain DATA frames as one: etcd's are 16 KiB, and h2 is slow for each."""
+    frames, at = [], 0
+    while (end := at + _FRAME_HEAD + int.from_bytes(buffer[at : at + 3])) <= len(buffer):
+        frames.append((bytes(buffer[at + 3 : at + _FRAME_HEAD]), buffer[at + _FRAME_HEAD : end]))
+        at = end
+    del buffer[:at]
+    parts: list[bytes | bytearray] = []
+    for head, run in itertools.groupby(frames, key=lambda frame: frame[0]):  # type, flags and stream
+        bodies = [body for _, body in run]
+        for pieces in [bodies] if head.startswith(b"\0\0") else [[each] for each in bodies]:
+            parts += [sum(map(len, pieces)).to_bytes(3), head, *pieces]
+    return b"".join(parts)
 
 
 def _cause(error: OSError) -> str:
