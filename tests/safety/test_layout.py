@@ -51,7 +51,8 @@ nodes:
             install: {disk: /dev/sdb, diskSelector: {$patch: delete}}
             network:
               nameservers: [192.0.2.53]
-              interfaces: [{interface: eth1, vlans: [{vlanId: 5, addresses: [198.51.100.2/24], vip: {ip: 198.51.100.9}}]}]
+              interfaces:
+                - {interface: eth1, vlans: [{vlanId: 5, addresses: [198.51.100.2/24], vip: {ip: 198.51.100.9}}]}
 """
 
 

@@ -76,7 +76,7 @@ def _imports(source: bytes) -> Iterator[str]:
 
 @functools.cache
 def _library(name: str) -> bytes:
-    files = {}
+    files: dict[str, bytes] = {}
     for module, distribution in LIBRARIES[name].items():
         found = importlib.util.find_spec(module)
         if not found or not found.origin:

@@ -26,7 +26,7 @@ QUESTIONS = {
     "stopped": "systemctl is-system-running | grep -qxE 'running|degraded' && for each in k0scontroller k0sworker; do "
     "systemctl is-enabled --quiet $each && systemctl is-active $each | grep -xE 'inactive|failed'; done",
     "ca": f"cat {FOLDER}/ca.crt",
-    "kubeletCa": f"grep certificate-authority-data: {_KUBELET_LOGIN}",
+    "kubeletCa": f"grep certificate-authority-data {_KUBELET_LOGIN}",
     "joined": f"test -s {_KUBELET_LOGIN} && echo yes",
     "etcdData": f"{HAS_ETCD_DATA} && echo yes",
     "etcd": f"{HAS_ETCD_DATA} && {etcd.STATUS}",

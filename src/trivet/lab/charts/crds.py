@@ -62,7 +62,7 @@ def cilium() -> list[dict[str, Any]]:
 
 
 def _gateway_crd(kind: str, tag: str, minor: int) -> dict[str, Any]:
-    versions = ("v1beta1",) if kind == "ReferenceGrant" else ("v1",)
+    versions: tuple[str, ...] = ("v1beta1",) if kind == "ReferenceGrant" else ("v1",)
     if kind == "ReferenceGrant" and minor >= 5:
         versions += ("v1",)
     crd = _crd(_GATEWAY_GROUP, kind, versions, "Cluster" if kind == "GatewayClass" else "Namespaced")
