@@ -24,7 +24,8 @@ async def test_a_plain_users_token_edits_one_zone_as_far_as_its_rights_go(server
     login = {"user": "trivet-test", "pass": "of the test"}
     await server.call("admin/users/create", **login)
     try:
-        token = (await server.call("user/createToken", **login, tokenName="records"))["token"]
+        # Given a session's token, 15 makes the new one for that session's user.
+        token = (await server.call("user/createToken", **login, tokenName="records", token=""))["token"]
         await server.call("zones/permissions/set", zone=ZONE, userPermissions="trivet-test|true|true|false")
         with pytest.raises(DeniedError, match="zones/records/delete"):
             await put("192.0.2.1", stale=["old.test"])
