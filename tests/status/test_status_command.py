@@ -8,7 +8,7 @@ import pytest
 from tests.support import apiserver
 from trivet.kube.kubeconfig import Login
 
-EXISTING = "{{format: 1, name: old, existing: {{kubeconfig: '{}'}}}}"
+EXISTING = "{{format: 1, name: home, existing: {{kubeconfig: '{}'}}}}"
 
 
 @pytest.fixture
