@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 from tests.support import etcd
+from tests.support.apiserver import free_ports
+from tests.support.cluster import eventually
 from trivet.etcd.restore.directories import BUMP
 from trivet.jobs.etcd import snapshot
 from trivet.lab.kubernetes.pki import CLIENT, SERVER, KeyPair, client_context
@@ -129,3 +131,19 @@ def test_client_certificates(cli, tmp_path):
         assert "certificate" in cli(*status, "--cacert", "ca.crt", status=1)
         assert "not trusted" in cli(*status, "--cert", str(cert), "--key", str(key), status=1)
         assert "https" in cli(*status, status=1)
+
+
+def test_a_member_that_joined_as_a_learner_gets_its_directory(cli, tmp_path):
+    with etcd.members(tmp_path) as (first,):
+        url, peer = (f"http://127.0.0.1:{port}" for port in free_ports(2))
+        flags = [f"--initial-cluster=m1={first.peer},m2={peer}", "--initial-cluster-state=existing"]
+        second = etcd.Member("m2", tmp_path, url, peer, flags, http=first.http)
+        added = first.call("cluster/member/add", peerURLs=[peer], isLearner=True)["member"]["ID"]
+        second.start()
+        try:
+            eventually("its promotion", lambda: first.post("cluster/member/promote", ID=added).is_success)
+            eventually("its name", lambda: second.name in first.post("cluster/member/list").text)
+            etcd.etcdctl(first.url, "snapshot", "save", tmp_path / "it.db")
+        finally:
+            second.stop()
+    assert "Made the data of 2 members" in cli("etcd", "restore", "it.db", "--out", "new")

@@ -33,6 +33,7 @@ FILE = re.compile(
 )
 TIME = "%Y%m%dT%H%M%SZ"
 
+_NEEDED = {"name", "created", "cluster", "file", "storedBytes", "bytes", "sha256", "revision"}
 _GZIP = 31
 _LEVEL = 3
 _ABANDONED_AFTER = timedelta(days=1)
@@ -152,7 +153,8 @@ async def records(shelf: Shelf, names: Iterable[str]) -> dict[str, Record]:
             record = json.loads(line)
             if record["format"] != FORMAT:
                 raise InputError(f"a backup in {shelf.label} has format {record['format']}, which needs a newer trivet")
-            found[record["name"]] = record
+            if record.keys() >= _NEEDED:
+                found[record["name"]] = record
     return found
 
 

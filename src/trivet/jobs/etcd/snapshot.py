@@ -38,7 +38,7 @@ class Snapshot:
     version: str
     """The etcd version that the cluster had agreed on: major and minor."""
     members: Mapping[str, list[str]]
-    """The peer URLs of each voter."""
+    """The peer URLs of each. Learners count, since etcd 3.5.16 still has one on record as such once it votes."""
 
 
 @dataclass
@@ -92,7 +92,7 @@ def check(path: Path, called: str) -> Snapshot:
             raise StructureError("its contents do not match the sha256 at its end")
         digest.update(trailer)
         compacted = max(int.from_bytes(meta.get(each + b"CompactRev", b"")[:8]) for each in (b"finished", b"scheduled"))
-        listed = [each for each in map(json.loads, members.values()) if not each.get("isLearner")]
+        listed = list(map(json.loads, members.values()))
         return Snapshot(
             path=path,
             size=size,
