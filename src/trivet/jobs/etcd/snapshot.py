@@ -38,7 +38,7 @@ class Snapshot:
     version: str
     """The etcd version that the cluster had agreed on: major and minor."""
     members: Mapping[str, list[str]]
-    """The peer URLs of each. Learners count, since etcd 3.5.16 still has one on record as such once it votes."""
+    """The peer URLs of each, by name or else id: etcd 3.5.16 keeps a promoted voter on record as a nameless learner."""
 
 
 @dataclass
@@ -101,7 +101,7 @@ def check(path: Path, called: str) -> Snapshot:
             compacted=compacted,
             raft_index=int.from_bytes(meta.get(b"consistent_index", b"")),
             version=cluster.get(b"clusterVersion", b"").decode().rpartition(".")[0],
-            members={each["name"]: each["peerURLs"] for each in listed if each.get("name")},
+            members={each.get("name") or f"{each['id']:016x}": each["peerURLs"] for each in listed},
         )
 
 
