@@ -10,7 +10,8 @@ from trivet.secrets.scrub import REDACTED, scrub
 Path = tuple[str, ...]
 
 _SENSITIVE = re.compile(
-    r"(?i)(secret|token|password|passphrase|credentials?|auth|\w+key|crt|contents?|environment|env|data|configFiles|variables|headers)$"
+    r"(?i)(secret|token|password|passphrase|credentials?|auth|\w+key|crt|contents?|"
+    r"environment|env|(?<!meta)data|configFiles|variables|headers)$"
 )
 _KEY_HOLDERS = re.compile(r"(?i)(ca|serviceAccount|clientIdentity|tls)$")
 _LONGEST = 160

@@ -84,3 +84,18 @@ def test_the_local_lock_has_one_holder():
         pass
     with local_lock("x") as second:
         assert first == second
+
+
+async def test_steps_that_all_wait_for_the_cluster_are_planned_again_until_the_deadline():
+    class Stalling(Chores):
+        stalls = 1
+
+        async def plan(self):
+            self.stalls -= 1
+            stalled = Plan((Step("deploy", "a", "once the API is up", deferred=True),))
+            return stalled if self.stalls >= 0 else await super().plan()
+
+    await Run(Consent(lambda _: True)).converge(chores := Stalling())
+    assert chores.log[-1] == "-d"
+    with pytest.raises(RefusedError, match="the first is deploy a: once the API is up"):
+        await Run(Consent(lambda _: True), timeout=0).converge(Stalling())

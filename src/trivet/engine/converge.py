@@ -55,12 +55,17 @@ class Run:
         return plan
 
     async def _settled_plan(self, workflow: Workflow) -> Plan:
-        start, patience, said = time.monotonic(), min(PATIENCE, self.timeout), False
+        start, said = time.monotonic(), False
         while True:
             self.stop.check()
+            patience = min(PATIENCE, self.timeout)
             plan = await workflow.plan()
             awaited = [name for name in plan._unsettled if name not in self._given_up]
             can_go_on = not self.consent.objections(plan) and any(not step.deferred for step in plan.steps)
+            # Everything answers, yet no step is due: what they all wait for, such as the API, is on its way.
+            is_stalled = bool(plan.steps) and all(step.deferred for step in plan.steps) and not plan.unknown
+            if is_stalled and not self.consent.objections(plan):
+                awaited, patience = awaited or ["the cluster"], self.timeout
             if can_go_on or not awaited:
                 return plan
             waited = time.monotonic() - start
@@ -76,7 +81,9 @@ class Run:
         """Something that undoes our work must not get a node rebooted for ever."""
         runnable = [step for step in plan.steps if not step.deferred]
         if not runnable:
-            raise RefusedError("\n".join(["no step can run yet", *plan.notes]))
+            first = plan.steps[0]
+            cause = f"no step can run yet; the first is {first.action} {first.target}: {first.reason}"
+            raise RefusedError("\n".join([cause, *plan.notes]))
         for step in runnable:
             key = step._key, step.disruption
             self._tries[key] += 1
