@@ -19,6 +19,7 @@ ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), p
 TRUST = Path("/etc/ssl/certs/ca-certificates.crt")
 
 _PYTHON = f"python{sysconfig.get_python_version()}"
+_TECHNITIUM = "/opt/technitium/dns"  # not site-packages, which Debian's Python does not read
 _UNUSED = re.compile(r"(test|idlelib|_?tkinter.*|lib2to3|ensurepip|(site|dist)-packages|config-.*|.*\.opt-\d\.pyc)")
 _GLIBC = ("libdl.so.2", "libpthread.so.0", "libresolv.so.2", "librt.so.1", "libgcc_s.so.1")
 _BASICS = """sh cat chmod chown cp cut date echo env false find grep head id ln ls mkdir mv printf rm sed sleep sort
@@ -111,7 +112,7 @@ def _etcdctl(boot: Boot) -> Files:
 
 
 def _technitium(_: Boot) -> Files:
-    packages, lab = f"usr/local/lib/{_PYTHON}/site-packages", Path(__file__).parents[1]
+    packages, lab = _TECHNITIUM[1:], Path(__file__).parents[1]
     files: Files = {f"{packages}/trivet/{path}": b"" for path in ("__init__.py", "lab/__init__.py")}
     files[f"{packages}/trivet/lab/http.py"] = lab / "http.py"
     files |= _tree(lab / "technitium", f"{packages}/trivet/lab/technitium")
@@ -144,7 +145,7 @@ IMAGES = {
     "ghcr.io/rclone/rclone": _RCLONE,
     "docker.io/technitium/dns-server": Image(
         (*_SYSTEM, _python, _technitium, _dig),
-        {"Entrypoint": ["python3", "-m", "trivet.lab.technitium"], "Cmd": ["/etc/dns"]},
+        {"Entrypoint": ["python3", "-m", "trivet.lab.technitium"], "Cmd": ["/etc/dns"], "WorkingDir": _TECHNITIUM},
     ),
 }
 """Every image that the lab can run, by repository."""
