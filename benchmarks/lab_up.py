@@ -3,7 +3,7 @@
     python benchmarks/lab_up.py [--floor ../shared/floor.py] [--rounds 3]
 
 The script has no Proxmox, no Talos and no secrets: it is the least that five Ready nodes can cost on this machine.
-It needs haproxy and openssl. Exits 1 if the lab takes more than three times as long.
+It needs haproxy and openssl. Exits 1 if the lab takes more than 2.5 times as long.
 """
 
 import argparse
@@ -23,7 +23,7 @@ from trivet.lab import programs
 from trivet.programs.locate import SOPS, locate, talosctl_for
 from trivet.spec import load
 
-LIMIT = 3
+LIMIT = 2.5
 REPOSITORY = Path(__file__).resolve().parents[1]
 EXAMPLE = path_of("minimal")
 
