@@ -103,6 +103,7 @@ def test_the_witness_hands_leadership_away(lab):
 def test_status_reports_an_alarm(lab):
     lab.run(sys.executable, "-c", RAISE_ALARM, stdin=json.dumps(lab.secrets()["talos"]))
     assert "problem: etcd has the alarm NOSPACE" in lab.trivet("status", "--timeout", "3m", status=1).stdout
+    lab.trivet("etcd", "defrag")
 
 
 def test_destroy_leaves_the_machines_waiting(lab):

@@ -102,6 +102,13 @@ def test_an_interrupted_restore_goes_on_and_brings_every_object_back(lab, disast
     assert all(f"done    reboot worker-{number}" in said for number in (1, 2, 3))
     assert cluster.calls(lab, "Bootstrap") == bootstraps == ["cp-1"]
     assert len(cluster.ready_nodes(lab)) == 6
+    made = {
+        each["parameters"]["name"]: each["parameters"]["vmid"]
+        for each in lab.proxmox_writes()
+        if each["path"].endswith("/qemu")
+    }
+    providers = {name: node["spec"].get("providerID") for name, node in cluster.nodes_of(lab).items()}
+    assert all(each in (None, f"proxmox://basement/{made[name]}") for name, each in providers.items()), providers
     assert sorted(cluster.etcd_members(lab, "192.0.2.12").values()) == ["cp-1", "cp-2", "cp-3"]
     care.assert_restored(lab, before)
     assert "Nothing to do" in lab.trivet(*restore).stdout

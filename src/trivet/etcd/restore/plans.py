@@ -146,7 +146,8 @@ def _restart(name: str) -> Step:
 
 
 def _finish(p: Planning) -> Step:
-    return Step(FINISH, p.cluster.name, "every control plane must have rejoined, and every node be Ready")
+    reason = "every node must be Ready; one whose Node is that of a former VM is rebooted, to register anew"
+    return Step(FINISH, p.cluster.name, reason, Disruption.REBOOT)
 
 
 def _is_usable(seen: Seen) -> bool:

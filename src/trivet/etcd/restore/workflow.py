@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
@@ -25,8 +26,10 @@ from trivet.jobs.etcd.direct import client_url
 from trivet.jobs.etcd.members import NOSPACE, Etcd, survey
 from trivet.jobs.etcd.scratch import scratch
 from trivet.jobs.etcd.snapshot import Contents, Snapshot, config_map_key
-from trivet.kube.nodes import read_node
-from trivet.safety.quorum import listed
+from trivet.kube.nodes import KubeNode, read_node
+from trivet.safety.quorum import Verdict, listed
+
+_REGISTERING_SECONDS = 30
 
 
 class Restore(Apply):
@@ -154,14 +157,14 @@ class Restore(Apply):
     async def _reboot(self, c: Context, activity: Activity) -> None:
         """Without a drain, whose budgets would be judged by the past."""
         name = activity.step.target
-        await _through_reboot(c, activity, lambda: c.system_of(name).reboot(c.address_of(name)))
+        await _through_reboot(c, activity, _rebooting(c, name))
         await _await_kubelet(c, name, activity)
         await self._advance(activity, Stage.CHECKED, self._restoring.stale - {name})
 
     async def _finish(self, c: Context, activity: Activity) -> None:
         names = [each.name for each in c.world if each.node and each.condition is Condition.CONFIGURED]
         for name in names:
-            await _await_kubelet(c, name, activity)
+            await _register(c, name, activity)
         endpoint = c.cluster.endpoint.rstrip("/")
         await activity.wait_for(f"the API at {endpoint}", lambda: c.kube.version_at(endpoint))
         await self._advance(activity, Stage.DONE, frozenset())
@@ -198,6 +201,37 @@ async def _through_reboot(c: Context, activity: Activity, act: Callable[[], Awai
             raise NotYetError("it has not gone down yet")
 
     await activity.wait_for(f"{name} to reboot", rebooted)
+
+
+async def _register(c: Context, name: str, activity: Activity) -> None:
+    """The backup may hold the Node of a former VM. Its provider id cannot change, so Proxmox's cloud controller may
+    delete it at any moment, and a kubelet registers only once in its life."""
+    seen, path, since = c.world.seen[name], f"/api/v1/nodes/{name}", time.monotonic()
+
+    async def must_start_anew() -> bool:
+        node = await c.kube.get(path)
+        if node is None:
+            if time.monotonic() - since < _REGISTERING_SECONDS:
+                raise NotYetError("it has not registered")
+            return True
+        provider = node["spec"].get("providerID", "")
+        if seen.guest and provider.startswith("proxmox://") and not provider.endswith(f"/{seen.guest.id}"):
+            await c.kube.delete(path)
+            return True
+        if KubeNode.of(node).boot_id != await c.system_of(name).boot_id(c.address_of(name)):
+            raise NotYetError("its Node is still as in the backup")
+        return False
+
+    if seen.has_kubelet and seen.is_ours_to_change and await activity.wait_for(f"the Node {name}", must_start_anew):
+        its_own = replace(activity, step=replace(activity.step, target=name))
+        if seen.is_voter:
+            await c.guard(its_own, lambda quorum: Verdict(quorum.may_take_down(name).refusal))
+        await _through_reboot(c, its_own, _rebooting(c, name))
+    await _await_kubelet(c, name, activity)
+
+
+def _rebooting(c: Context, name: str) -> Callable[[], Awaitable[None]]:
+    return lambda: c.system_of(name).reboot(c.address_of(name))
 
 
 async def _await_kubelet(c: Context, name: str, activity: Activity) -> None:

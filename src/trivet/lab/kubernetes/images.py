@@ -58,6 +58,11 @@ def _libraries(programs: Iterable[Path]) -> Files:
     return files | {path[1:]: Path(path) for path in loaders}
 
 
+def _loader() -> Files:
+    """conda-forge's Go programs need it, though ldd calls them static. Any dynamic program brings it along."""
+    return _libraries([Path("/bin/sh").resolve()])
+
+
 def _tree(source: Path, target: str) -> Files:
     files: Files = {}
     for path in sorted(source.iterdir()):
@@ -97,14 +102,13 @@ def _python(_: Boot) -> Files:
 def _talosctl(boot: Boot) -> Files:
     if not boot.programs.talosctl:
         raise FileNotFoundError("the lab has talosctl only where the file has Talos")
-    return {"talosctl": boot.programs.talosctl}
+    return {"talosctl": boot.programs.talosctl} | _loader()
 
 
 def _rclone(boot: Boot) -> Files:
     if not boot.programs.rclone:
         raise FileNotFoundError("the lab has rclone only where the file has backups")
-    # This build needs the loader, though ldd calls it static. Any dynamic program brings that along.
-    return {"usr/local/bin/rclone": boot.programs.rclone} | _libraries([Path("/bin/sh").resolve()])
+    return {"usr/local/bin/rclone": boot.programs.rclone} | _loader()
 
 
 def _etcdctl(boot: Boot) -> Files:
