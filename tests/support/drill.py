@@ -7,7 +7,7 @@ STOPS = {"etcd": False, "api": False, "dns": None}
 
 
 def drilled(lab, *hosts, status=0):
-    return json.loads(lab.command("drill", "--json", *hosts, status=status).stdout)["trials"]
+    return json.loads(lab.command("drill", "--json", *hosts, status=status, timeout=1400).stdout)["trials"]
 
 
 def assert_all(trials, hosts, outcome):

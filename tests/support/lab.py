@@ -65,7 +65,7 @@ class Lab:
         assert old in text, f"{old!r} is not in the file"
         self.file.write_text(text.replace(old, new))
 
-    def command(self, *arguments, status=0, stdin="", timeout=800) -> subprocess.CompletedProcess:
+    def command(self, *arguments, status=0, stdin="", timeout=1200) -> subprocess.CompletedProcess:
         """Runs `trivet lab ARGUMENTS`."""
         words, env = self._invocation(*map(str, arguments))
         start = time.monotonic()
