@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import cluster, dns
+from tests.support import cluster, dns, drill
 
 pytestmark = pytest.mark.slow
 
@@ -31,3 +31,9 @@ def test_answers_go_on_after_the_primarys_host_is_killed(lab):
     finally:
         lab.heal(placed[0])
     cluster.eventually("health", lambda: lab.trivet("status", status=None).returncode == 0, 400)
+
+
+def test_the_drill_covers_dns(lab):
+    trials = drill.drilled(lab, hosts(lab)[0])
+    assert [each["observed"] for each in trials] == [drill.SURVIVES | {"dns": True}] * 2
+    assert all(each["agrees"] and each["queries"]["answered"] > 0 for each in trials)
