@@ -12,7 +12,7 @@ from trivet.proxmox.fleet import FleetView, Vacancy
 from trivet.proxmox.guest import Guest, Power
 from trivet.proxmox.settings import VmChange
 from trivet.safety.quorum import Evidence, Quorum
-from trivet.spec import Addressing, Node
+from trivet.spec import Addressing, Node, Role
 
 _MAY_LAG_BY = 5000  # entries; members are asked at slightly different times
 
@@ -72,6 +72,14 @@ class Seen:
         if self.condition is Condition.CONFIGURED:
             return self.machine.is_voter
         return self.node.is_voter if self.node else True
+
+    @property
+    def is_witness(self) -> bool:
+        return self.node is not None and self.node.role is Role.WITNESS
+
+    @property
+    def can_be_configured(self) -> bool:
+        return bool(self.vacancy or self.difference.install or self.condition is Condition.CONFIGURED)
 
     @property
     def is_balancer(self) -> bool:

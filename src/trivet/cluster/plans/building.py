@@ -10,7 +10,7 @@ from trivet.cluster.world import Condition, Seen
 from trivet.engine.plan import Disruption, Step
 from trivet.proxmox.settings import GIB
 from trivet.safety.quorum import may_bootstrap
-from trivet.spec import Addressing, Role
+from trivet.spec import Addressing
 from trivet.spec.macs import mac_of
 
 _TO_BE_CONFIGURED = (Condition.ABSENT, Condition.WAITING)
@@ -82,7 +82,7 @@ def provide_vm(p: Planning, seen: Seen, after: list[Step]) -> Step:
 def configure_balancers(p: Planning) -> None:
     """They need no etcd, and workers need them."""
     for each in p.managed:
-        if each.is_balancer and each.condition in _TO_BE_CONFIGURED and _can_be_configured(each):
+        if each.is_balancer and each.condition in _TO_BE_CONFIGURED and each.can_be_configured:
             configure_node(p, each, [])
             p.quorum = replace(p.quorum, balancers=p.quorum.balancers | {each.name})
 
@@ -109,12 +109,12 @@ def found_etcd(p: Planning) -> bool:
                 p.draft.unknown(name, "it does not show whether it has etcd data")
                 p.draft.unsettled(name)
         return False
-    candidates = [each for each in p.managed if each.is_voter and _can_be_configured(each)]
+    candidates = [each for each in p.managed if each.is_voter and each.can_be_configured]
     if not candidates:
         p.draft.unknown("etcd", "no control plane that trivet manages is there to found it")
         return False
     # Always the same one: a bootstrap that timed out may yet have worked.
-    founder = min(candidates, key=lambda e: (e.condition is not Condition.CONFIGURED, _is_witness(e), e.name))
+    founder = min(candidates, key=lambda e: (e.condition is not Condition.CONFIGURED, e.is_witness, e.name))
     started = [p.planned(Action.START_VM, each.name) for each in world if each.is_voter]
     configured = configure_node(p, founder, []) if founder.condition in _TO_BE_CONFIGURED else None
     bootstrap = Step(Action.BOOTSTRAP, founder.name, "every control plane is empty")
@@ -141,11 +141,11 @@ def join_nodes(p: Planning) -> None:
     balancers = [p.planned(Action.CONFIGURE, each.name) for each in p.managed if each.is_balancer]
     previous: list[Step | None] = [step for step in p.draft.steps.values() if step.action == Action.REMOVE_MEMBER]
     # One that is already on its way in goes first, since etcd takes one learner at a time.
-    for each in sorted(p.managed, key=lambda e: (e.condition is not Condition.CONFIGURED, _is_witness(e))):
+    for each in sorted(p.managed, key=lambda e: (e.condition is not Condition.CONFIGURED, e.is_witness)):
         if not each.is_voter:
-            if not each.is_balancer and each.condition in _TO_BE_CONFIGURED and _can_be_configured(each):
+            if not each.is_balancer and each.condition in _TO_BE_CONFIGURED and each.can_be_configured:
                 configure_node(p, each, [*ready, *balancers])
-        elif each.name not in p.quorum.healthy and _can_be_configured(each):
+        elif each.name not in p.quorum.healthy and each.can_be_configured:
             joined = _join(p, each, [*ready, *previous])
             previous = [joined] if joined else previous
 
@@ -181,11 +181,3 @@ def configure_node(p: Planning, seen: Seen, after: list[Step | None]) -> Step:
         deferred=seen.is_absent and seen.node.addressing is Addressing.DHCP,
     )
     return p.draft.add(step, after=[p.planned(Action.START_VM, seen.name), *after])
-
-
-def _can_be_configured(seen: Seen) -> bool:
-    return bool(seen.vacancy or seen.difference.install or seen.condition is Condition.CONFIGURED)
-
-
-def _is_witness(seen: Seen) -> bool:
-    return seen.node is not None and seen.node.role is Role.WITNESS

@@ -10,7 +10,6 @@ from trivet.cluster.world import Condition, Seen, World
 from trivet.engine.plan import Disruption, Plan, Step
 from trivet.etcd.systems.care import Recovery
 from trivet.safety.quorum import listed, majority
-from trivet.spec import Role
 
 SAVE, WIPE, RECOVER, CHECK, FINISH = "save-etcd", "wipe-etcd", "restore-etcd", "check-etcd", "finish-restore"
 
@@ -81,14 +80,12 @@ def _replace_etcd(p: Planning, restoring: Restoring, recovery: Recovery) -> bool
     draft.refusals += [
         f"{each.name} has etcd data, and `manage: false`" for each in holders if each.node and not each.node.manage
     ]
-    candidates = [each for each in world if each.node and each.node.manage and each.is_voter and _is_usable(each)]
+    candidates = [each for each in world if each.node and each.node.manage and each.is_voter and each.can_be_configured]
     if not candidates:
         draft.refusals.append("no control plane is there, or can be made, to restore on")
     if draft.refusals:
         return False
-    founder = min(
-        candidates, key=lambda each: (_is_witness(each), each.condition is not Condition.CONFIGURED, each.name)
-    )
+    founder = min(candidates, key=lambda each: (each.is_witness, each.condition is not Condition.CONFIGURED, each.name))
     recover = Step(RECOVER, founder.name, f"from {restoring.backup}")
     if holders:
         _wipe(p, holders, restoring, recovery)
@@ -148,11 +145,3 @@ def _restart(name: str) -> Step:
 def _finish(p: Planning) -> Step:
     reason = "every node must be Ready; one whose Node is that of a former VM is rebooted, to register anew"
     return Step(FINISH, p.cluster.name, reason, Disruption.REBOOT)
-
-
-def _is_usable(seen: Seen) -> bool:
-    return bool(seen.condition is Condition.CONFIGURED or seen.vacancy or seen.difference.install)
-
-
-def _is_witness(seen: Seen) -> bool:
-    return seen.node is not None and seen.node.role is Role.WITNESS
