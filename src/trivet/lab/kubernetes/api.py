@@ -41,8 +41,9 @@ class Api(httpx2.AsyncClient):
         super().__init__(base_url=server, transport=transport, headers=headers, timeout=20, trust_env=False)
 
     async def call(self, method: str, path: str, body: Object | None = None) -> Object:
+        headers = {"Content-Type": "application/merge-patch+json"} if method == "PATCH" else {}
         try:
-            response = await self.request(method, path, json=body)
+            response = await self.request(method, path, json=body, headers=headers)
         except httpx2.TransportError as error:
             raise ApiError(0, repr(error)) from error
         if response.is_error:

@@ -20,7 +20,8 @@ async def run_hollow_node(kubelet: Kubelet) -> None:
         while True:
             ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": f"{datetime.now(UTC):%FT%TZ}"}
             status = {"conditions": [ready], "nodeInfo": {"kubeletVersion": version}}
-            await api.update("nodes", {"metadata": {"name": login.node}, "status": status}, "status")
+            # A PUT of the status would replace the labels too.
+            await api.call("PATCH", f"/api/v1/nodes/{login.node}/status", {"status": status})
             await asyncio.sleep(_HEARTBEAT_SECONDS)
 
 
