@@ -100,8 +100,8 @@ class Site:
         """One creation at a time on each host and each shared storage, whose locks time out otherwise."""
         assert node.vm
         used = {node.vm.storage, *(disk.storage for disk in node.vm.extra_disks)}
-        async with AsyncExitStack() as stack:
-            for name in [f"host {host}", *sorted(used & await self.shared_storages(host))]:
+        async with self._turns[f"host {host}"], AsyncExitStack() as stack:  # queued before any wait, so in order
+            for name in sorted(used & await self.shared_storages(host)):
                 await stack.enter_async_context(self._turns[name])
             yield
 

@@ -58,8 +58,9 @@ def spare_an_untouched_cluster(p: Planning) -> None:
 
 
 def provide_vms(p: Planning) -> None:
+    """A host makes one at a time, so those that the workers will wait for go first."""
     before = p.draft.so_far()
-    for each in p.managed:
+    for each in sorted(p.managed, key=lambda e: not (e.is_voter or e.is_balancer)):
         if each.vacancy:
             provide_vm(p, each, before)
 
