@@ -61,6 +61,8 @@ install_python_packages() {
         .venv/bin/python -m pip install --quiet --disable-pip-version-check --editable "$1" >&2
         touch "$stamp"
     fi
+    # The lab's machines see the source read-only, and would compile it again at every boot.
+    .venv/bin/python -m compileall -q src
     PATH=$PWD/.venv/bin:$PATH
 }
 
