@@ -6,11 +6,13 @@ The three control planes are real. Workers have the Talos stand-in and a Node, b
 memory. Exits 1 if a target is missed.
 """
 
+import io
 import os
+import re
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
@@ -41,30 +43,43 @@ def empty_lab(workers, **conditions):
 
 def timed(lab, *command):
     start = time.perf_counter()
-    done = lab.run(*command, timeout=1800)
+    with redirect_stderr(io.StringIO()):
+        done = lab.run(*command, timeout=1800)
     return time.perf_counter() - start, done
 
 
+def timed_apply(workers):
+    """The seconds in all, and those of each step."""
+    with empty_lab(workers, **REALISTIC) as lab:
+        seconds, done = timed(lab, "trivet", "apply", "--yes", "--timings")
+    printed = done.stderr
+    print(f"{workers} workers", *re.findall(r"^ACTION.*?in all[^\n]*", printed, re.MULTILINE | re.DOTALL), sep="\n")
+    return seconds, {
+        step: float(took) for step, took in re.findall(r"^done +(.+) \(([\d.]+) s\)", printed, re.MULTILINE)
+    }
+
+
 def apply():
-    """With one worker, nothing is left but the chain of steps that must follow each other."""
-    seconds = {}
-    for workers in (1, 30):
-        with empty_lab(workers, **REALISTIC) as lab:
-            seconds[workers], done = timed(lab, "trivet", "apply", "--yes", "--timings")
-        print(
-            done.stderr[done.stderr.index("ACTION") :]
-            if "ACTION" in done.stderr
-            else done.stdout.partition("ACTION")[2]
-        )
-    ratio = seconds[30] / seconds[1]
-    print(f"apply, 30 workers: {seconds[30]:.0f} s against {seconds[1]:.0f} s: {ratio:.2f} times (at most 1.3)")
-    return ratio <= 1.3
+    """The run with one worker gives each step's time, and is itself the chain through the control planes.
+
+    The other chain goes through one host, which makes its 11 VMs in turn, and then through the last of them.
+    """
+    through_voters, steps = timed_apply(1)
+    before = max(took for step, took in steps.items() if step.startswith("download-image"))
+    after = sum(steps[f"{action} worker-1"] for action in ("start-vm", "configure", "await-ready", "label"))
+    through_a_host = before + 11 * steps["create-vm cp-1"] + after
+    chain, (seconds, _) = max(through_voters, through_a_host), timed_apply(30)
+    print(f"chains: {through_voters:.0f} s through the control planes, {through_a_host:.0f} s through a host")
+    print(f"apply, 30 workers: {seconds:.0f} s against {chain:.0f} s: {seconds / chain:.2f} times (at most 1.3)")
+    return seconds / chain <= 1.3
 
 
 def plan():
     ask_each = 'for n in $(seq 11 110); do talosctl -n "192.0.2.$n" get machineconfig -o yaml >/dev/null || exit; done'
     with empty_lab(97) as lab:
-        lab.trivet("apply", "--yes", timeout=1800)
+        for workers in range(17, 98, 20):  # a hundred machines that boot at once starve etcd on a small computer
+            lab.file.write_text(FILE.format(workers=workers))
+            print(f"{workers} workers after {timed(lab, 'trivet', 'apply', '--yes')[0]:.0f} s more", flush=True)
         rounds = [
             (timed(lab, "trivet", "plan", "--exit-code")[0], timed(lab, "sh", "-c", ask_each)[0]) for _ in range(3)
         ]
