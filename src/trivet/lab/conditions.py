@@ -49,8 +49,11 @@ class Dice:
 
     def roll(self, *, writes: bool) -> Fault | None:
         conditions = Conditions.read(self._shared)
+        share = conditions.write_faults if writes else conditions.read_faults
+        if not share:
+            return None
         self._rolls += 1
         luck = random.Random(f"{conditions.seed} {self._server} {self._rolls}")
-        if luck.random() >= (conditions.write_faults if writes else conditions.read_faults):
+        if luck.random() >= share:
             return None
         return luck.choices(list(Fault), [1 if each in _COSTS_A_TIMEOUT else 4 for each in Fault])[0]

@@ -38,6 +38,8 @@ class Apid:
         self._calls = 0
         self._call_ended = Signal()
         self._connections: WeakSet[H2Protocol] = WeakSet()
+        self._channels: dict[str, Channel] = {}
+        self._as_proxy: ssl.SSLContext | None = None
         self._server = Server([self])
         self._dice = Dice(machine.boot.shared, machine.boot.hardware.name)
 
@@ -78,6 +80,10 @@ class Apid:
         identity = await trust.certify(authority, token, hosts, self._machine.find_control_planes)
         self._in_maintenance, self._machine.has_api_certificate = False, True
         self._machine.changed.fire()
+        if self._machine.is_control_plane:
+            proxy = authority.issue("apid", CLIENT, groups=[_IMPERSONATOR])
+            self._as_proxy = client_context(authority.certificate, proxy)
+            self._as_proxy.set_alpn_protocols(["h2"])
         await self._serve(server_context(identity, authority.certificate))
 
     async def _serve(self, tls: ssl.SSLContext) -> None:
@@ -217,16 +223,9 @@ class Apid:
         return method
 
     async def _forward(self, rpc: MethodDescriptor, call: Call, node: str) -> AsyncIterator[Any]:
-        assert self._machine.config
-        authority = self._machine.config.authority("machine.ca")
-        tls = client_context(authority.certificate, authority.issue("apid", CLIENT, groups=[_IMPERSONATOR]))
-        tls.set_alpn_protocols(["h2"])
         metadata = [("proxyfrom", self._machine.network.plan.hostname), *(("talos-role", role) for role in call.roles)]
         try:
-            async with (
-                Channel(node, PORT, ssl=tls) as channel,
-                channel.request(_path(rpc), *self._shape(rpc), metadata=metadata) as stream,
-            ):
+            async with self._channel_to(node).request(_path(rpc), *self._shape(rpc), metadata=metadata) as stream:
                 for index, request in enumerate(call.requests, 1):
                     await stream.send_message(request, end=index == len(call.requests))
                 async for reply in stream:
@@ -235,6 +234,12 @@ class Apid:
             raise GRPCError(
                 Status.UNAVAILABLE, f'connection error: desc = "transport: {_reason(error, node)}"'
             ) from error
+
+    def _channel_to(self, node: str) -> Channel:
+        """Real Talos, too, keeps one connection to each node. A channel that has lost it connects again."""
+        if node not in self._channels:
+            self._channels[node] = Channel(node, PORT, ssl=self._as_proxy)
+        return self._channels[node]
 
     def _is_local(self, node: str) -> bool:
         plan = self._machine.network.plan
