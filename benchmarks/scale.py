@@ -2,7 +2,7 @@
 
     python benchmarks/scale.py [apply] [plan]
 
-The three control planes are real. Workers have the Talos stand-in and a Node, but no kubelet. `plan` needs 10 GB of
+The three control planes are real. Workers have the Talos stand-in and a Node, but no kubelet. `plan` needs 8 GB of
 memory. Exits 1 if a target is missed.
 """
 
@@ -81,7 +81,7 @@ def plan():
             lab.file.write_text(FILE.format(workers=workers))
             print(f"{workers} workers after {timed(lab, 'trivet', 'apply', '--yes')[0]:.0f} s more", flush=True)
         rounds = [
-            (timed(lab, "trivet", "plan", "--exit-code")[0], timed(lab, "sh", "-c", ask_each)[0]) for _ in range(3)
+            (timed(lab, "trivet", "plan", "--exit-code")[0], timed(lab, "sh", "-c", ask_each)[0]) for _ in range(5)
         ]
     ours, loop = map(min, zip(*rounds, strict=True))
     print(f"plan, 100 nodes: {ours:.1f} s against {loop:.1f} s: {loop / ours:.1f} times faster (at least 3)")

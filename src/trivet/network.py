@@ -1,6 +1,7 @@
 """Small facts about addresses."""
 
 import asyncio
+import functools
 import ssl
 from enum import Enum
 
@@ -9,7 +10,8 @@ from cryptography.exceptions import InvalidSignature
 
 from trivet.errors import UnreachableError
 
-_KNOCK_SECONDS = 2
+KNOCK_SECONDS = 2
+_HANDSHAKE_SECONDS = 10
 
 
 class Knock(Enum):
@@ -22,14 +24,19 @@ def url_host(address: object) -> str:
     return f"[{address}]" if ":" in str(address) else str(address)
 
 
-async def knock(address: str, port: int, timeout: float = _KNOCK_SECONDS) -> Knock:
+async def _connect(address: str, port: int, timeout: float) -> asyncio.StreamWriter | Knock:
     try:
         async with asyncio.timeout(timeout):
-            _, writer = await asyncio.open_connection(address, port)
+            return (await asyncio.open_connection(address, port))[1]
     except ConnectionRefusedError:
         return Knock.REFUSED
     except OSError:
         return Knock.SILENT
+
+
+async def knock(address: str, port: int, timeout: float = KNOCK_SECONDS) -> Knock:
+    if isinstance(writer := await _connect(address, port, timeout), Knock):
+        return writer
     writer.transport.abort()
     return Knock.OPEN
 
@@ -49,15 +56,23 @@ def is_issued_by(certificate: x509.Certificate, authority_pem: str) -> bool:
     return True
 
 
-async def served_certificate(address: str, port: int) -> x509.Certificate:
-    """Whatever the server shows, unverified. Nothing is sent to it."""
+@functools.cache
+def _onlooker() -> ssl.SSLContext:
     context = unverified_context()
     context.set_alpn_protocols(["h2", "http/1.1"])
+    return context
+
+
+async def served_certificate(address: str, port: int, connect_timeout: float = _HANDSHAKE_SECONDS) -> x509.Certificate:
+    """Whatever the server shows, unverified. Nothing is sent to it."""
+    where = f"{url_host(address)}:{port}"
+    if isinstance(writer := await _connect(address, port, connect_timeout), Knock):
+        raise UnreachableError(f"{writer.value} at {where}")
     try:
-        async with asyncio.timeout(10):
-            _, writer = await asyncio.open_connection(address, port, ssl=context)
+        async with asyncio.timeout(_HANDSHAKE_SECONDS):
+            await writer.start_tls(_onlooker(), server_hostname=address)
+        return x509.load_der_x509_certificate(writer.get_extra_info("ssl_object").getpeercert(binary_form=True))
     except OSError as error:
-        raise UnreachableError(f"{url_host(address)}:{port} does not answer ({error or 'timed out'})") from error
-    certificate = writer.get_extra_info("ssl_object").getpeercert(binary_form=True)
-    writer.transport.abort()
-    return x509.load_der_x509_certificate(certificate)
+        raise UnreachableError(f"{where} does not answer ({str(error) or 'timed out'})") from error
+    finally:
+        writer.transport.abort()

@@ -1,5 +1,7 @@
 """The `trivet` command: arguments in, tables out, no decisions."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -45,6 +47,9 @@ def _options(
 
 
 def main() -> None:
+    # Or a fifth of a short command goes on looking for garbage: among its imports, and again as it ends.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     arguments = sys.argv[1:]
     ours = arguments.index("--") if "--" in arguments else len(arguments)
     debug = "--debug" in arguments[:ours]

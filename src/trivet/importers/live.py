@@ -43,7 +43,7 @@ async def convert(draft: Draft, talosconfig: Path, context: str | None, host: st
     addresses.refuse_unknown()
     asking = Talosctl(any_newer(talosctl_for(DEFAULT_CONTRACT_CEILING, DEFAULT_CONTRACT_CEILING)), lambda: login)
     try:
-        first = await reading.live(Batcher(asking), address)
+        first = await reading.live(Batcher(asking).ask, address)
     except (TalosError, UnreachableError) as error:
         raise TrivetError(
             f"cannot read the config of {host} with {talosconfig}, which takes os:admin: {error}"
@@ -106,7 +106,7 @@ class _Reader:
         problem = ""
         for address in dict.fromkeys(candidates):
             try:
-                live = await reading.live(Batcher(self._talosctl), address)
+                live = await reading.live(Batcher(self._talosctl).ask, address)
                 own = await reading.name(self._talosctl, address, live.config)
             except (TalosError, UnreachableError) as error:
                 problem = problem or str(error)

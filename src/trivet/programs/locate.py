@@ -36,6 +36,7 @@ def talosctl_for(version: Minor, contract: Minor) -> Program:
 
 
 _located: dict[Program, Path] = {}
+_minors: dict[Path, Minor | None] = {}
 
 
 async def locate(program: Program) -> Path:
@@ -45,7 +46,9 @@ async def locate(program: Program) -> Path:
 
 
 async def minor_of(program: Program, path: Path) -> Minor | None:
-    return _minor_in((await run([path, *program.version_arguments], timeout=60)).text)
+    if path not in _minors:
+        _minors[path] = _minor_in((await run([path, *program.version_arguments], timeout=60)).text)
+    return _minors[path]
 
 
 async def _find(program: Program) -> Path | None:

@@ -17,6 +17,7 @@ _TOKEN = re.compile(r"(?P<id>(?P<user>[^\s!=]+@[\w.-]+)![\w.-]+)=[!-~]+", re.ASC
 _PASSING_STATUSES = {502, 503, 504, 595, 596, 599}
 _CONTENDED = re.compile(r"can't lock file|got lock request timeout|is locked \(|file change by other user")
 _READ_TRIES = 3
+_AT_ONCE = 8
 _UPLOAD_TIMEOUT = httpx2.Timeout(300, connect=4, pool=None)
 
 
@@ -39,11 +40,12 @@ class Client:
         self.urls = [url.rstrip("/").removesuffix("/api2/json") for url in urls]
         self._url: str | None = None
         self._choosing = asyncio.Lock()
+        self._slots = asyncio.Semaphore(_AT_ONCE)  # a queue in the pool itself costs time by its square
         self._http = httpx2.AsyncClient(
             verify=trust,
             headers={"Authorization": f"PVEAPIToken={token}"},
             timeout=httpx2.Timeout(35, connect=4, pool=None),  # Proxmox itself gives up on a peer after 30 s
-            limits=httpx2.Limits(max_connections=16, keepalive_expiry=3),  # it closes idle connections after 5 s
+            limits=httpx2.Limits(max_connections=_AT_ONCE, keepalive_expiry=3),  # it closes idle connections after 5 s
             trust_env=False,
         )
 
@@ -132,7 +134,8 @@ class Client:
         fields = {key: str(int(value) if isinstance(value, bool) else value) for key, value in parameters.items()}
         options["data" if method in ("POST", "PUT") else "params"] = fields
         try:
-            response = await self._http.request(method, f"{url}/api2/json{path}", **options)
+            async with self._slots:
+                response = await self._http.request(method, f"{url}/api2/json{path}", **options)
         except httpx2.TransportError as error:
             self._url = None
             if distrust := tls.distrust_in(error):

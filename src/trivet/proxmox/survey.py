@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,6 +15,7 @@ from trivet.proxmox.rights import agent_right, require_rights
 from trivet.spec import IPNetwork
 
 _HOST_SECONDS = 10  # a host that has just died still counts as online, and Proxmox would wait 30 s for it
+_MANY = 4  # VMs on one host, from which on one question for all is the quicker
 
 
 @dataclass
@@ -25,6 +27,8 @@ class Survey:
     """VMs of a cluster with our name, but not our id."""
     building: dict[int, str] = field(default_factory=dict)
     """The host of each VM that is still being created, and so has no mark yet."""
+    power: dict[tuple[str, int], Power] = field(default_factory=dict)
+    """By host and id, where a host was asked about all its VMs at once."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,9 @@ class Surveyor:
             await asyncio.gather(*(self._find_creations(host, survey) for host, up in survey.online.items() if up))
         listing = await self._listing()
         survey.building |= {each["vmid"]: each["node"] for each in listing if each.get("lock") == "create"}
+        counts = Counter(each["node"] for each in listing if read_mark(each.get("tags", ""), each["vmid"]))
+        crowded = [host for host, count in counts.items() if count >= _MANY and survey.online.get(host)]
+        await asyncio.gather(*(self._find_power(host, survey) for host in crowded))
         for guest in await asyncio.gather(*(self._look_at(entry, survey) for entry in listing)):
             if guest:
                 survey.guests.append(guest)
@@ -60,9 +67,9 @@ class Surveyor:
         """Its row in the list of all VMs, whose host, tags and lock are current. Empty where none is seen."""
         return next((each for each in await self._listing() if each["vmid"] == vm_id), {})
 
-    async def follow(self, host: str, vm_id: int, mark: Mark | None) -> Guest | None:
+    async def follow(self, host: str, vm_id: int, mark: Mark | None, power: Power | None = None) -> Guest | None:
         """Like `read`, but also finds a VM that has migrated from `host`."""
-        if guest := await self.read(host, vm_id, mark):
+        if guest := await self.read(host, vm_id, mark, power):
             return guest
         now_on = (await self.entry(vm_id)).get("node", host)
         return await self.read(now_on, vm_id, mark) if now_on != host else None
@@ -76,6 +83,16 @@ class Surveyor:
             survey.online[host] = False
         else:
             survey.building |= {int(vm_id): host for vm_id in tasks}
+
+    async def _find_power(self, host: str, survey: Survey) -> None:
+        """Unlike the list of the whole Proxmox, a host's own says what runs now."""
+        try:
+            async with asyncio.timeout(_HOST_SECONDS):
+                vms = await self.client.get(f"/nodes/{host}/qemu")
+        except (UnreachableError, TimeoutError):
+            survey.online[host] = False
+        else:
+            survey.power |= {(host, int(each["vmid"])): Power(each["status"]) for each in vms}
 
     async def _look_at(self, entry: dict[str, Any], survey: Survey) -> Guest | None:
         vm_id, host = entry["vmid"], entry["node"]
@@ -93,12 +110,13 @@ class Surveyor:
             if not survey.online.get(host):
                 raise UnreachableError(host)
             async with asyncio.timeout(_HOST_SECONDS):
-                return await (self.follow(host, vm_id, mark) if mark else self.read(host, vm_id))
+                power = survey.power.get((host, vm_id))
+                return await (self.follow(host, vm_id, mark, power) if mark else self.read(host, vm_id))
         except (UnreachableError, TimeoutError):
             survey.online[host] = False
             return Guest(mark, host, Power.UNKNOWN) if mark else None
 
-    async def read(self, host: str, vm_id: int, mark: Mark | None = None) -> Guest | None:
+    async def read(self, host: str, vm_id: int, mark: Mark | None = None, power: Power | None = None) -> Guest | None:
         """None unless that VM exists, and is ours."""
         path = f"/nodes/{host}/qemu/{vm_id}"
         try:
@@ -106,13 +124,13 @@ class Surveyor:
             found = read_mark(config.get("tags", ""), vm_id) or read_mark(config.get("description", ""), vm_id)
             if not found or found.cluster_id != self.cluster_id or (mark and found != mark):
                 return None
-            status = await self.client.get(f"{path}/status/current")
+            power = power or Power((await self.client.get(f"{path}/status/current"))["status"])
         except ProxmoxError as error:
             # To a token that is limited to a pool, a VM that is gone is forbidden.
             if "does not exist" in str(error) or (error.status == 403 and self.pool):
                 return None
             raise
-        guest = Guest(found, host, Power(status["status"]), config)
+        guest = Guest(found, host, power, config)
         has_agent = properties(config.get("agent", ""), "enabled").get("enabled", "0") != "0"
         if guest.power is Power.RUNNING and has_agent and not guest.static_address:
             return replace(guest, leased_address=await self._leased_address(guest))

@@ -5,7 +5,7 @@ import contextlib
 from collections import defaultdict
 from typing import Any
 
-from trivet.errors import TrivetError
+from trivet.errors import TrivetError, UnreachableError
 from trivet.talos.talosctl import Talosctl, json_stream
 
 Question = tuple[str, ...]
@@ -24,6 +24,12 @@ class Batcher:
 
     async def ask(self, address: str, *question: str, may_be_empty: bool = False) -> list[Any]:
         """The JSON documents that one node gives. A node that the batch fails is asked by itself, for its own error."""
+        with contextlib.suppress(UnreachableError):
+            return await self.forward(address, *question, may_be_empty=may_be_empty)
+        return json_stream(await self._talosctl.ask(address, *question))
+
+    async def forward(self, address: str, *question: str, may_be_empty: bool = False) -> list[Any]:
+        """The same, but only ever in a batch."""
         if question not in self._open or len(self._open[question][0]) >= _LARGEST:
             addresses: list[str] = []
             self._open[question] = addresses, asyncio.ensure_future(self._ask_all(question, addresses))
@@ -32,10 +38,13 @@ class Batcher:
         answers = await asyncio.shield(asking)
         if answers.get(address) or (address in answers and may_be_empty):
             return answers[address]
-        return json_stream(await self._talosctl.ask(address, *question))
+        raise UnreachableError(f"no control plane forwarded the question to {address}")
 
     async def _ask_all(self, question: Question, addresses: list[str]) -> Answers:
-        await asyncio.sleep(_GATHERING_SECONDS)
+        gathered = 0
+        while gathered < len(addresses) < _LARGEST:  # for as long as more keep coming
+            gathered = len(addresses)
+            await asyncio.sleep(_GATHERING_SECONDS)
         if question in self._open and self._open[question][0] is addresses:
             del self._open[question]
         with contextlib.suppress(TrivetError):

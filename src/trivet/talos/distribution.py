@@ -23,14 +23,13 @@ from trivet.distribution import (
 from trivet.engine.activity import Activity
 from trivet.engine.plan import Disruption
 from trivet.errors import RefusedError, UnreachableError
-from trivet.network import Knock, is_issued_by, knock, served_certificate
+from trivet.network import Knock, knock, served_certificate
 from trivet.programs.locate import minor_of
 from trivet.programs.process import Hidden
 from trivet.secrets.certificates import Authority
 from trivet.secrets.lookup import Secrets
 from trivet.spec import Addressing, Cluster, Node, Version
 from trivet.talos import drift, etcd, factory, reading
-from trivet.talos.batch import Batcher
 from trivet.talos.bundle import Bundle
 from trivet.talos.config import COMPONENTS, Config
 from trivet.talos.hardware import Hardware, describe
@@ -42,7 +41,7 @@ _SLOW = 330  # an upgrade pulls its image, and leaving etcd retries for five min
 
 
 class Talos:
-    port = 50000
+    port = reading.PORT
     joins_by_itself = True
     stages: Sequence[Stage] = drift.STAGES
 
@@ -52,8 +51,7 @@ class Talos:
         self.bundle = Bundle.stored_in(secrets.store)
         self.talosctl = Talosctl(program_for(cluster), lambda: self.bundle.run_talosconfig)
         self._renderer = Renderer(cluster, secrets, Talosctl(writer_for(cluster)))
-        self._batcher = Batcher(self.talosctl)
-        self._voter_addresses = {str(node.address) for node in cluster.voters}
+        self._reader = reading.Reader(cluster, self.talosctl, self.bundle.authority("os").certificate)
         self._macs: dict[str, str | None] = {}
 
     async def aclose(self) -> None:
@@ -101,9 +99,8 @@ class Talos:
 
     async def observe(self, address: str, listed: Mapping[str, Any] | None = None) -> Machine:
         try:
-            await self._require_open(address)
-            if is_issued_by(await served_certificate(address, self.port), self.bundle.authority("os").certificate):
-                return await self._observe_configured(address)
+            if live := await self._reader.read(address):
+                return await self._configured(address, live)
         except (TalosError, UnreachableError) as error:
             return Machine(State.SILENT, address, str(error))
         # Any other certificate is that of a machine in maintenance mode, or of another cluster.
@@ -114,9 +111,7 @@ class Talos:
     async def _foreign_unless_changing(self, address: str) -> Machine:
         """A machine that has just been sent its config closes its port, and opens it again as ours."""
         with contextlib.suppress(UnreachableError):
-            certificate = await served_certificate(address, self.port)
-            is_ours = is_issued_by(certificate, self.bundle.authority("os").certificate)
-            if not is_ours and not await self._is_waiting(address):
+            if not await self._reader.is_ours(address) and not await self._is_waiting(address):
                 return Machine(
                     State.FOREIGN, address, "a machine answers there whose certificate is not this cluster's"
                 )
@@ -129,10 +124,7 @@ class Talos:
             return False
         return True
 
-    async def _observe_configured(self, address: str) -> Machine:
-        if address in self._voter_addresses:
-            self._batcher.gateway = address
-        live = await reading.live(self._batcher, address)
+    async def _configured(self, address: str, live: drift.Live) -> Machine:
         config = live.config
         machine = Machine(
             State.CONFIGURED,
@@ -168,8 +160,11 @@ class Talos:
         if isinstance(live := machine.live, drift.Live):
             wanted = await self._wanted(node)
             if node.manage:
-                if not live.is_as_we_write and drift.compare(node, live, wanted).reconfigure:
-                    live = replace(live, config=await self._renderer.canonical(live.config, live.version))
+                difference = drift.compare(node, live, wanted)
+                if not difference.reconfigure or live.text == live.config.text:
+                    return difference
+                # Another tool wrote it, and may only have spelled it differently.
+                live = replace(live, config=await self._renderer.canonical(live.config, live.version))
                 return drift.compare(node, live, wanted)
             return Difference(objections=tuple(drift.disagreement(node.name, live.config, wanted)))
         try:
@@ -261,17 +256,12 @@ class Talos:
             arguments += ["--legacy", "--drain=false"]  # the newer call does not check etcd, and we have drained
         await self.talosctl.ask(machine.address, "upgrade", *arguments, timeout=_SLOW)
 
-    async def _require_open(self, address: str) -> None:
-        """Far cheaper than a run of talosctl, and far quicker to fail."""
-        if (answer := await knock(address, self.port)) is not Knock.OPEN:
-            raise UnreachableError(f"{answer.value} at {address}:{self.port}")
-
     async def addresses(self, address: str) -> Collection[str]:
         listed = await self.talosctl.resources(address, "addresses")
         return {each["address"].partition("/")[0] for each in listed.values()}
 
     async def boot_id(self, address: str) -> str:
-        await self._require_open(address)
+        await reading.require_open(address)
         boot_id = (await self.talosctl.ask(address, "read", "/proc/sys/kernel/random/boot_id")).strip()
         if not boot_id:  # talosctl does not notice when the node stops in mid-answer
             raise UnreachableError(f"{address} is going down")
@@ -286,7 +276,7 @@ class Talos:
         await self.talosctl.ask(address, "reset", "--graceful=false", "--reboot", "--wait=false", *wipe)
 
     async def etcd_status(self, address: str) -> EtcdStatus:
-        await self._require_open(address)
+        await reading.require_open(address)
         return await etcd.status(self.talosctl, address)
 
     async def etcd_members(self, address: str) -> Sequence[Member]:

@@ -1,6 +1,6 @@
 """What it takes to get a configured Talos node from what it runs to what the file says. Pure."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from trivet import diff
 from trivet.distribution import Change, Difference, Stage
@@ -51,7 +51,8 @@ class Live:
     config: Config
     version: Version
     schematic: str | None
-    is_as_we_write: bool = True
+    text: str = field(default="", repr=False)
+    """As the node stores it."""
 
 
 def _in_use(config: Config) -> dict[str, Version]:

@@ -1,26 +1,88 @@
 """What a configured node says of itself."""
 
 import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 from trivet.errors import UnreachableError
-from trivet.spec import Version
+from trivet.network import KNOCK_SECONDS, Knock, is_issued_by, knock, served_certificate, url_host
+from trivet.spec import Cluster, Version
 from trivet.talos.batch import Batcher
 from trivet.talos.config import Config
 from trivet.talos.drift import Live
 from trivet.talos.talosctl import Talosctl
 
+PORT = 50000
 
-async def live(batcher: Batcher, address: str) -> Live:
+
+class Reader:
+    """Reads the nodes of this cluster, and no others."""
+
+    def __init__(self, cluster: Cluster, talosctl: Talosctl, authority: str) -> None:
+        self._authority = authority
+        self._batcher = Batcher(talosctl)
+        self._voters = {str(node.address) for node in cluster.voters if node.address}
+        self._forwarded = {str(node.address) for node in cluster.nodes if node.address} - self._voters
+        self._finding_gateway: asyncio.Future[None] | None = None
+
+    async def is_ours(self, address: str) -> bool:
+        is_ours = is_issued_by(await served_certificate(address, PORT, KNOCK_SECONDS), self._authority)
+        if is_ours and address in self._voters:
+            self._batcher.gateway = address
+        return is_ours
+
+    async def read(self, address: str) -> Live | None:
+        """None where the certificate is not this cluster's."""
+        if found := await self._through_gateway(address):
+            return found
+        return await live(self._batcher.ask, address) if await self.is_ours(address) else None
+
+    async def _through_gateway(self, address: str) -> Live | None:
+        """The gateway checks the certificate, which spares us a handshake. After one failure, we make our own."""
+        if address not in self._forwarded:
+            return None
+        self._forwarded.remove(address)
+        await require_open(address)
+        self._finding_gateway = self._finding_gateway or asyncio.ensure_future(self._find_gateway())
+        await asyncio.shield(self._finding_gateway)
+        try:
+            found = await live(self._batcher.forward, address)
+        except UnreachableError:
+            return None
+        self._forwarded.add(address)
+        return found
+
+    async def _find_gateway(self) -> None:
+        asking = [asyncio.ensure_future(self.is_ours(address)) for address in self._voters]
+        try:
+            for answer in asyncio.as_completed(asking):
+                with contextlib.suppress(UnreachableError):
+                    if await answer:
+                        return
+        finally:
+            for each in asking:
+                each.cancel()
+            await asyncio.gather(*asking, return_exceptions=True)
+
+
+async def require_open(address: str) -> None:
+    """Far cheaper than a run of talosctl, and far quicker to fail."""
+    if (answer := await knock(address, PORT)) is not Knock.OPEN:
+        raise UnreachableError(f"{answer.value} at {url_host(address)}:{PORT}")
+
+
+async def live(ask: Callable[..., Awaitable[list[Any]]], address: str) -> Live:
     stored, versions, extensions = await asyncio.gather(
-        batcher.ask(address, "get", "machineconfig", "v1alpha1", "--output", "json"),
-        batcher.ask(address, "version", "--json"),
-        batcher.ask(address, "get", "extensions", "--output", "json", may_be_empty=True),
+        ask(address, "get", "machineconfig", "v1alpha1", "--output", "json"),
+        ask(address, "version", "--json"),
+        ask(address, "get", "extensions", "--output", "json", may_be_empty=True),
     )
     if not stored or not versions:
         raise UnreachableError(f"{address} has not loaded its config yet")
     layers = {each["spec"]["metadata"]["name"]: each["spec"]["metadata"].get("version") for each in extensions}
     config, version = Config.parse(stored[0]["spec"]), Version.parse(versions[0]["version"]["tag"])
-    return Live(config, version, layers.get("schematic"), config.text == stored[0]["spec"])
+    return Live(config, version, layers.get("schematic"), stored[0]["spec"])
 
 
 async def name(talosctl: Talosctl, address: str, config: Config) -> str:

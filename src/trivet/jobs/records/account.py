@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from trivet.errors import InputError
 from trivet.jobs.records import cloudflare, digitalocean, rest
 from trivet.jobs.records.provider import Provider
-from trivet.jobs.records.rfc2136 import Rfc2136, signing_key
 from trivet.jobs.records.technitium import TechnitiumZone
 from trivet.jobs.technitium.client import Login, Technitium, over_http
 from trivet.jobs.technitium.primary import require_in_service
@@ -42,6 +41,8 @@ async def opened(account: Account, secret: str) -> AsyncIterator[Provider]:
         async with rest.connected("Cloudflare", cloudflare.URL, secret) as api:
             yield cloudflare.Cloudflare(api, zone)
     elif account.provider == "rfc2136":
+        from trivet.jobs.records.rfc2136 import Rfc2136, signing_key  # slow to import
+
         yield Rfc2136(server, account.port, signing_key(account.user, secret, account.algorithm), zone)
     elif account.provider == CLUSTER:
         async with over_http(server) as post, Technitium(server, post).logged_in(Login(account.user, secret)) as client:
