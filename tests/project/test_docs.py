@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 import typer
 
-from trivet.addons.wanted import merged
 from trivet.cli import app
 from trivet.errors import InputError
 from trivet.spec import json_schema, load
 from trivet.spec.yamlio import dump, parse_documents, read_documents
+from trivet.trees import merged
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -4,11 +4,12 @@ from contextlib import suppress
 from typing import Any
 
 from trivet.addons import platform
-from trivet.addons.wanted import Release, merged
+from trivet.addons.wanted import Release
 from trivet.errors import InputError
 from trivet.kube.helm import Chart
 from trivet.kube.releases import Installed
 from trivet.spec import Cluster, Role, Version
+from trivet.trees import merged
 
 NAME = "cilium"
 NAMESPACE = "kube-system"

@@ -7,6 +7,7 @@ from trivet.addons.wanted import Release
 from trivet.kube.helm import Chart
 from trivet.kube.objects import Ref
 from trivet.spec import Cluster, Node
+from trivet.trees import at
 
 _APPROVER = "talos-cloud-controller-manager"
 _APPROVER_CHART = Chart(f"oci://ghcr.io/siderolabs/charts/{_APPROVER}", "0.5.4")
@@ -25,9 +26,9 @@ def cilium_values(cluster: Cluster) -> dict[str, Any]:
     if cluster.talos:
         return _cilium_on_talos(cluster)
     if cluster.k0s:
-        balancing = _at(cluster.k0s.config, "network.nodeLocalLoadBalancing") or {}
-        if _at(balancing, "enabled"):
-            return _api_at("localhost", _at(balancing, "envoyProxy.apiServerBindPort") or 7443)
+        balancing = at(cluster.k0s.config, "network.nodeLocalLoadBalancing") or {}
+        if at(balancing, "enabled"):
+            return _api_at("localhost", at(balancing, "envoyProxy.apiServerBindPort") or 7443)
         return _api_at_endpoint(cluster)
     return {"k8sServiceHost": "auto"}  # the chart reads kubeadm's ConfigMap kube-public/cluster-info
 
@@ -61,14 +62,8 @@ def _cilium_on_talos(cluster: Cluster) -> dict[str, Any]:
 def _feature(node: Node, path: str, default: Any) -> Any:
     """A setting under machine.features, as the node's patches leave it."""
     documents = [each for patch in (node.talos.patches if node.talos else ()) for each in patch.documents]
-    found = (_at(each, f"machine.features.{path}") for each in reversed(documents))
+    found = (at(each, f"machine.features.{path}") for each in reversed(documents))
     return next((value for value in found if isinstance(value, int)), default)
-
-
-def _at(tree: Any, path: str) -> Any:
-    for key in path.split("."):
-        tree = tree.get(key) if isinstance(tree, dict) else None
-    return tree
 
 
 def _api_at(host: str | None, port: int) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from trivet.addons import platform
-from trivet.addons.wanted import Manifests, Release, merged, namespace_object
+from trivet.addons.wanted import Manifests, Release, namespace_object
 from trivet.errors import InputError
 from trivet.identity import REGION, ZONE, labels_of
 from trivet.kube.client import DOMAIN, Object
@@ -17,6 +17,7 @@ from trivet.secrets.lookup import Secrets
 from trivet.secrets.scrub import REDACTED, remember
 from trivet.spec import Cluster
 from trivet.spec.sections.proxmox import CloudController
+from trivet.trees import merged
 
 CLOUD_CONTROLLER, CSI = "proxmox-cloud-controller-manager", "proxmox-csi-plugin"
 

@@ -57,9 +57,3 @@ def namespace_object(name: str, labels: dict[str, str] | None = None) -> Object:
         "kind": "Namespace",
         "metadata": {"name": name, **({"labels": labels} if labels else {})},
     }
-
-
-def merged(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
-    """As Helm merges values: mappings merge, lists replace, and a null stays, to remove the chart's default."""
-    both = {key for key in ours.keys() & theirs.keys() if isinstance(ours[key], dict) and isinstance(theirs[key], dict)}
-    return ours | theirs | {key: merged(ours[key], theirs[key]) for key in both}

@@ -103,7 +103,7 @@ def _job(cluster: Cluster, dns: Dns, secrets: Secrets) -> list[Object]:
     )
     labelled = {"metadata": {"labels": dict(dns.labels)}} if dns.labels else {}
     found = cronjob.objects(cluster, [job])
-    return [cronjob.merged(labelled, each) if each["metadata"]["name"] == JOB else each for each in found]
+    return [cronjob.extended(labelled, each) if each["metadata"]["name"] == JOB else each for each in found]
 
 
 def _pod(dns: Dns, secrets: Secrets) -> Object:
@@ -152,7 +152,7 @@ def _pod(dns: Dns, secrets: Secrets) -> Object:
 def _off_witnesses(pod: Object) -> Object:
     """Terms are alternatives, so each of the user's own gets the rule too."""
     rule = {"matchExpressions": [{"key": WITNESS_LABEL, "operator": "DoesNotExist"}]}
-    pod = cronjob.merged(pod, {"affinity": {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": []}}}})
+    pod = cronjob.extended(pod, {"affinity": {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": []}}}})
     required = pod["affinity"]["nodeAffinity"][_REQUIRED]
     required["nodeSelectorTerms"] = [_overlaid(term, rule) for term in required["nodeSelectorTerms"] or [{}]]
     return pod

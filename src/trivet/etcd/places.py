@@ -11,7 +11,7 @@ from trivet.errors import UnreachableError
 from trivet.etcd.pods import helper_pod
 from trivet.etcd.systems.care import Care, on_control_planes, voter_addresses
 from trivet.etcd.systems.choice import care_for
-from trivet.jobs.cronjob import NOBODY, maintenance_of, merged
+from trivet.jobs.cronjob import NOBODY, extended, maintenance_of
 from trivet.jobs.etcd.archive import Owner
 from trivet.jobs.etcd.shelf import Shelf
 from trivet.kube.client import Object
@@ -66,7 +66,7 @@ class Place:
             volume = {"name": "backups", "persistentVolumeClaim": {"claimName": self.to.claim}}
             # Otherwise each mount would open every file to the group.
             owner = {"fsGroup": NOBODY, "fsGroupChangePolicy": "OnRootMismatch"}
-            return merged(pod, {"volumes": [volume], "securityContext": owner})
+            return extended(pod, {"volumes": [volume], "securityContext": owner})
         return pod
 
     @property

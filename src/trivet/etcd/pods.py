@@ -7,7 +7,7 @@ from trivet.cluster.feature import Session
 from trivet.engine.activity import Activity, NotYetError
 from trivet.engine.plan import Step
 from trivet.errors import TrivetError
-from trivet.jobs.cronjob import RESTRICTED, locked_down, maintenance_of, merged
+from trivet.jobs.cronjob import RESTRICTED, extended, locked_down, maintenance_of
 from trivet.kube.client import Object
 from trivet.programs.conda import cache_folder
 from trivet.programs.locate import Program, locate
@@ -43,10 +43,10 @@ async def helper_pod(session: Session, namespace: str, pod: Object, container: O
         "priorityClassName": maintenance_of(session.cluster).priority_class,
         "automountServiceAccountToken": False,
         "securityContext": RESTRICTED,
-        "containers": [locked_down(merged(waiting, container))],
+        "containers": [locked_down(extended(waiting, container))],
     }
     metadata = {"generateName": f"{_NAME}-", "labels": {_LABEL: _NAME}}
-    name = (await kube.request("POST", pods, {"metadata": metadata, "spec": merged(spec, pod)}))["metadata"]["name"]
+    name = (await kube.request("POST", pods, {"metadata": metadata, "spec": extended(spec, pod)}))["metadata"]["name"]
 
     async def running() -> None:
         phase = ((await kube.get(f"{pods}/{name}")) or {}).get("status", {}).get("phase", "gone")

@@ -8,7 +8,7 @@ from trivet.etcd.places import MOUNT, Place, owner_of, places_of, rclone_image
 from trivet.etcd.systems.care import TOOLS, Care, Task, Way, on_control_planes
 from trivet.jobs import cronjob
 from trivet.jobs.cadence import longest_gap
-from trivet.jobs.cronjob import Job, locked_down, maintenance_of, merged
+from trivet.jobs.cronjob import Job, extended, locked_down, maintenance_of
 from trivet.jobs.etcd.archive import KEY_PURPOSE
 from trivet.kube import lease
 from trivet.kube.client import Kube, Object
@@ -58,7 +58,7 @@ async def objects(cluster: Cluster, secrets: Secrets, care: Care, kube: Kube | N
         more += _rights(CLEANUP, maintenance.namespace, rules)
     found = cronjob.objects(cluster, jobs)
     labels = {"metadata": {"labels": {_ENFORCE: security_level(found)}}} if has_own_namespace(cluster) else {}
-    found = [merged(each, labels) if each["kind"] == "Namespace" else each for each in found]
+    found = [extended(each, labels) if each["kind"] == "Namespace" else each for each in found]
     return sorted([*found, *more], key=lambda each: each["kind"] == "CronJob")
 
 
@@ -85,7 +85,7 @@ def _job(name: str, entry: str, job: section.Job, settings: Mapping[str, Any], p
         settings=settings,
         timeout=job.timeout,
         resources=job.resources,
-        pod=merged(pod, _IMPATIENT),
+        pod=extended(pod, _IMPATIENT),
         **more,
     )
 
@@ -97,8 +97,8 @@ def _with_etcd(job: Job, way: Way) -> Job:
         settings={**job.settings, "etcd": way.settings},
         secrets={**job.secrets, **way.secrets},
         resources=job.resources or _RESOURCES,
-        pod=merged(merged(way.pod, tools), job.pod),
-        container=merged(merged(way.container, {"volumeMounts": [_tools(readOnly=True)]}), job.container),
+        pod=extended(extended(way.pod, tools), job.pod),
+        container=extended(extended(way.container, {"volumeMounts": [_tools(readOnly=True)]}), job.container),
     )
 
 

@@ -67,14 +67,15 @@ def locked_down(container: Mapping[str, Any]) -> Object:
     """A container that the restricted pod security level accepts."""
     context = {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": True, "capabilities": {"drop": ["ALL"]}}
     ours = {"securityContext": context, "resources": _RESOURCES, "terminationMessagePolicy": "FallbackToLogsOnError"}
-    return merged(ours, container)
+    return extended(ours, container)
 
 
-def merged(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> Object:
+def extended(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> Object:
+    """Mappings merge, and lists are appended."""
     result = dict(ours)
     for key, value in theirs.items():
         if isinstance(value, Mapping) and isinstance(ours.get(key), Mapping):
-            result[key] = merged(ours[key], value)
+            result[key] = extended(ours[key], value)
         elif isinstance(value, list) and isinstance(ours.get(key), list):
             result[key] = ours[key] + value
         else:
@@ -114,7 +115,7 @@ def _objects(cluster: Cluster, job: Job) -> list[Object]:
         *(named("ConfigMap", name) | {"immutable": True, "binaryData": data} for name, data in code.items()),
         *([named("Secret", job.name) | {"data": secrets}] if secrets else []),
         *([named("ServiceAccount", job.name)] if job.uses_api else []),
-        merged(named("CronJob", job.name, "batch/v1"), {"metadata": {"labels": labels}, "spec": schedule}),
+        extended(named("CronJob", job.name, "batch/v1"), {"metadata": {"labels": labels}, "spec": schedule}),
     ]
 
 
@@ -154,10 +155,10 @@ def _pod(cluster: Cluster, job: Job, code: Sequence[str]) -> Object:
         **({"serviceAccountName": job.name} if job.uses_api else {}),
         "enableServiceLinks": False,
         "securityContext": RESTRICTED,
-        "containers": [locked_down(merged(container, job.container)) | _resources(job)],
+        "containers": [locked_down(extended(container, job.container)) | _resources(job)],
         "volumes": list(volumes.values()),
     }
-    return merged(pod, job.pod)
+    return extended(pod, job.pod)
 
 
 def _resources(job: Job) -> Object:

@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -12,6 +11,7 @@ from trivet.oidc import api_server_arguments
 from trivet.secrets.lookup import Secrets
 from trivet.secrets.scrub import scrub
 from trivet.spec import Cluster, Node, Role
+from trivet.trees import at, merged
 
 Document = dict[str, Any]
 
@@ -26,19 +26,6 @@ _NOT_YOURS = {
 # k0s copies flags into its unit as they are, and systemd would read these.
 _NOT_TEXT_TO_SYSTEMD = re.compile(r"""[\x00-\x1f"'\\$]|%[%A-Za-z0-9]""")
 _WITNESS_ELECTION_TIMEOUT = "2500"
-
-
-def merged(ours: Any, theirs: Any) -> Any:
-    """Mappings merge, and anything else replaces."""
-    if not (isinstance(ours, Mapping) and isinstance(theirs, Mapping)):
-        return theirs
-    return {**ours, **{key: merged(ours.get(key), value) for key, value in theirs.items()}}
-
-
-def at(tree: Any, path: str, default: Any = None) -> Any:
-    for key in path.split("."):
-        tree = tree.get(key) if isinstance(tree, Mapping) else None
-    return default if tree is None else tree
 
 
 def cluster_config(cluster: Cluster, node: Node, secrets: Secrets) -> Document:

@@ -20,6 +20,7 @@ from trivet.spec import Cluster, Node, Role, Version
 from trivet.spec.macs import mac_of
 from trivet.ssh.linux import Facts, Linux, facts_of
 from trivet.ssh.script import put_file
+from trivet.trees import at
 
 _DOWNLOAD_SECONDS = 900
 _CHANGE_SECONDS = 600
@@ -71,7 +72,7 @@ class K0s(Linux):
                 ignition.ignition(self._cluster, node, self._secrets, mac_of(self._cluster, node))
 
     async def has_own_network(self) -> bool:
-        return bool(config.at(self.wanted(self._cluster.voters[0]).config, "spec.network.provider") != "custom")
+        return bool(at(self.wanted(self._cluster.voters[0]).config, "spec.network.provider") != "custom")
 
     async def addon_images(self) -> Mapping[str, str]:
         return {}  # k0s keeps its own in step
@@ -186,7 +187,7 @@ class K0s(Linux):
         if member:
             await etcd.remove(self.shells, through, member)
         # Straight to that controller, so that a join does not depend on the load balancer.
-        server = f"https://{url_host(through)}:{config.at(setup.config, 'spec.api.k0sApiPort', 9443)}"
+        server = f"https://{url_host(through)}:{at(setup.config, 'spec.api.k0sApiPort', 9443)}"
         async with tokens.issued(self.shells, through, "controller", server) as token:
             # One that is no member may become one at any moment, so it is not restarted either.
             await self.shells.change(address, *service.joining(node, setup, token, afresh=member is not None))

@@ -7,10 +7,11 @@ from trivet import diff
 from trivet.distribution import Change, Difference, Stage
 from trivet.engine.plan import Disruption
 from trivet.k0s.binary import Build
-from trivet.k0s.config import Document, at
+from trivet.k0s.config import Document
 from trivet.spec import Node, SpecError
 from trivet.spec.yamlio import parse_documents
 from trivet.ssh.linux import Facts
+from trivet.trees import at
 
 CONTROLLER = Stage(
     "controller", Disruption.RESTART, restarts_api=True, restarts_kubelet=True, stops_etcd=True, drains=True

@@ -19,6 +19,7 @@ from trivet.lab.kubernetes.peering import serve_peers
 from trivet.lab.rack import NamespaceRack
 from trivet.lab.switch import Switch
 from trivet.programs.locate import locate, talosctl_for
+from trivet.talos.talosctl import json_stream
 
 KUBERNETES = "v1.34.3"
 VIP = "192.0.2.10"
@@ -57,15 +58,6 @@ def eventually(check, seconds=240):
             if time.monotonic() > deadline:
                 raise
         time.sleep(0.3)
-
-
-def json_stream(text):
-    decoder, values = json.JSONDecoder(), []
-    while text := text.lstrip():
-        value, end = decoder.raw_decode(text)
-        values.append(value)
-        text = text[end:]
-    return values
 
 
 class Yard:

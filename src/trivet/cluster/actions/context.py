@@ -1,6 +1,7 @@
 """What every action works with: the latest observation, and the means to renew parts of it."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from trivet.cluster.plans.checking import unreadiness
 from trivet.cluster.world import Condition, Seen, World
 from trivet.distribution import System
 from trivet.engine.activity import Activity, NotYetError, StoppedError
-from trivet.errors import RefusedError, TrivetError
+from trivet.errors import RefusedError, TrivetError, UnreachableError
 from trivet.kube.nodes import read_node
 from trivet.proxmox.guest import Guest
 from trivet.safety.quorum import Quorum, Verdict
@@ -88,6 +89,24 @@ class Context:
             raise
         except TrivetError as error:
             raise RefusedError(str(error)) from error
+
+    async def boot_id(self, name: str) -> str:
+        return await self.system_of(name).boot_id(self.address_of(name))
+
+    async def take_down(self, name: str, activity: Activity, act: Callable[[], Awaitable[None]]) -> str:
+        """Does what reboots the node, and returns the id of the boot that this ends."""
+        old_boot = await activity.wait_for(f"{name} to answer", lambda: self.boot_id(name))
+        # A node that goes down at once may never reply; the new boot id is the proof either way.
+        with contextlib.suppress(UnreachableError):
+            await act()
+        return old_boot
+
+    async def await_new_boot(self, name: str, activity: Activity, old_boot: str) -> None:
+        async def rebooted() -> None:
+            if await self.boot_id(name) == old_boot:
+                raise NotYetError("it has not gone down yet")
+
+        await activity.wait_for(f"{name} to reboot", rebooted)
 
     async def await_ready(self, name: str, activity: Activity) -> None:
         """In the order in which a node comes up."""

@@ -78,32 +78,23 @@ async def step_aside(c: Context, activity: Activity) -> None:
 
 async def _through_reboot(c: Context, activity: Activity, act: Callable[[], Awaitable[None]]) -> None:
     name = activity.step.target
-    system, has_kubelet = c.system_of(name), c.world.seen[name].has_kubelet
     await _guard(c, activity, _REBOOT)
     await empty(c, activity)
     try:
         await _guard(c, activity, _REBOOT)  # a drain can take minutes
         await step_aside(c, activity)
-        address = c.address_of(name)
-        old_boot = await activity.wait_for(f"{name} to answer", lambda: system.boot_id(address))
-        # A node that goes down at once may never reply; the new boot id is the proof either way.
-        with contextlib.suppress(UnreachableError):
-            await act()
+        old_boot = await c.take_down(name, activity, act)
     except TrivetError:
         await lift_cordon(c, activity)
         raise
-
-    async def rebooted() -> None:
-        if await system.boot_id(address) == old_boot:
-            raise NotYetError("it has not gone down yet")
 
     async def reported() -> None:
         node = await read_node(c.kube, name)
         if node and node.boot_id == old_boot:
             raise NotYetError("its Node is still as before the reboot")
 
-    await activity.wait_for(f"{name} to reboot", rebooted)
-    if has_kubelet:
+    await c.await_new_boot(name, activity, old_boot)
+    if c.world.seen[name].has_kubelet:
         await activity.wait_for(f"the kubelet of {name}", reported)
     await c.await_ready(name, activity)
     await lift_cordon(c, activity)

@@ -14,7 +14,7 @@ from trivet.cluster.workflows import Apply
 from trivet.cluster.world import Condition
 from trivet.engine.activity import Activity, NotYetError
 from trivet.engine.plan import Plan
-from trivet.errors import RefusedError, TrivetError, UnreachableError
+from trivet.errors import RefusedError, TrivetError
 from trivet.etcd.fetching import Fetched, rescue_folder
 from trivet.etcd.restore import evidence, plans, rescue
 from trivet.etcd.restore.mark import WHERE, Mark
@@ -191,16 +191,7 @@ def _is_at(place: str, address: str) -> bool:
 
 async def _through_reboot(c: Context, activity: Activity, act: Callable[[], Awaitable[None]]) -> None:
     name = activity.step.target
-    system, address = c.system_of(name), c.address_of(name)
-    old = await activity.wait_for(f"{name} to answer", lambda: system.boot_id(address))
-    with contextlib.suppress(UnreachableError):  # it may go down before it replies
-        await act()
-
-    async def rebooted() -> None:
-        if await system.boot_id(address) == old:
-            raise NotYetError("it has not gone down yet")
-
-    await activity.wait_for(f"{name} to reboot", rebooted)
+    await c.await_new_boot(name, activity, await c.take_down(name, activity, act))
 
 
 async def _register(c: Context, name: str, activity: Activity) -> None:
@@ -218,7 +209,7 @@ async def _register(c: Context, name: str, activity: Activity) -> None:
         if seen.guest and provider.startswith("proxmox://") and not provider.endswith(f"/{seen.guest.id}"):
             await c.kube.delete(path)
             return True
-        if KubeNode.of(node).boot_id != await c.system_of(name).boot_id(c.address_of(name)):
+        if KubeNode.of(node).boot_id != await c.boot_id(name):
             raise NotYetError("its Node is still as in the backup")
         return False
 
@@ -239,7 +230,7 @@ async def _await_kubelet(c: Context, name: str, activity: Activity) -> None:
 
     async def reported() -> None:
         node = await read_node(c.kube, name)
-        if not node or node.boot_id != await c.system_of(name).boot_id(c.address_of(name)):
+        if not node or node.boot_id != await c.boot_id(name):
             raise NotYetError("its Node is still as in the backup")
 
     if c.world.seen[name].has_kubelet:

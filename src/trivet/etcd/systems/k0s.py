@@ -25,6 +25,7 @@ from trivet.secrets.certificates import Authority, private_pem
 from trivet.secrets.lookup import Secrets
 from trivet.secrets.scrub import REDACTED, remember
 from trivet.spec import Cluster
+from trivet.trees import at
 
 _CERTIFIED_AS = "127.0.0.1"  # k0s makes etcd's certificate for loopback only
 _FILES = {"ca": "etcd-ca.crt", "cert": "etcd-client.crt", "key": "etcd-client.key"}
@@ -73,7 +74,7 @@ class K0sCare:
 
     def _quota(self) -> int:
         document = config.cluster_config(self._cluster, self._cluster.voters[0], self._secrets)
-        written = str(config.at(document, "spec.storage.etcd.extraArgs.quota-backend-bytes"))
+        written = str(at(document, "spec.storage.etcd.extraArgs.quota-backend-bytes"))
         return (written.isdecimal() and int(written)) or DEFAULT_QUOTA
 
 

@@ -10,11 +10,11 @@ from trivet.errors import InputError
 from trivet.importers.k0sctl.hosts import Host
 from trivet.k0s import drift, pki, service
 from trivet.k0s.binary import Build
-from trivet.k0s.config import at
 from trivet.secrets.lookup import Secrets
 from trivet.spec import Cluster
 from trivet.ssh.linux import Facts
 from trivet.ssh.shells import Shells
+from trivet.trees import at
 
 _QUESTIONS = {**service.QUESTIONS, "hostname": "uname -n", "addresses": "ip -o addr show"}
 

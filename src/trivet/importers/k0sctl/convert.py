@@ -15,9 +15,9 @@ from trivet.importers.k0sctl.settings import Settings
 from trivet.importers.shapes import Section
 from trivet.importers.variables import Variables
 from trivet.k0s.binary import Build
-from trivet.k0s.config import merged
 from trivet.spec import Version
 from trivet.spec.sections.file import FORMAT
+from trivet.trees import merged
 
 # Harmless as a guess: without the secrets, which come with the true version, no plan can touch the cluster.
 _UNTIL_ASKED = Build(Version(1, 34, 3), "k0s.0")

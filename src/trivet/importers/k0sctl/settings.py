@@ -8,10 +8,10 @@ from trivet.importers.addresses import is_address
 from trivet.importers.draft import fits, pruned
 from trivet.importers.k0sctl.hosts import Host
 from trivet.importers.vault import Vault
-from trivet.k0s.config import at
 from trivet.network import url_host
 from trivet.spec.addresses import CertificateName, DnsName, Subnet
 from trivet.spec.values import Boolean, Port, boolean
+from trivet.trees import at
 
 _DEFAULT_IPV6_NODE_MASK = "117"
 _DEFAULT_SUBNETS = {"pod": "10.244.0.0/16", "service": "10.96.0.0/12"}
