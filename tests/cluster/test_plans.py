@@ -207,3 +207,8 @@ def test_a_roll_does_not_go_on_past_a_node_that_it_left_dead(built):
     assert not model.plan().refusals
     model.cordoned.add("worker-2")
     assert "worker-2 has not come back from an earlier change" in objections(model.plan())
+
+
+def test_the_vms_of_voters_are_made_before_those_of_workers(tmp_path):
+    plan = Simulation(tmp_path, ["worker-1", "cp-1", "worker-2", "cp-2"]).plan()
+    assert [each.partition(" ")[2] for each in steps(plan, "create-vm")] == ["cp-1", "cp-2", "worker-1", "worker-2"]

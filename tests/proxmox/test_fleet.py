@@ -161,3 +161,18 @@ async def test_a_vm_that_is_being_deleted_is_not_gone_yet(bench):
     await owner.do("destroy", guest)
     assert not bench.dc.vms
     bench.dc.exchanges.clear()  # Proxmox writes this lock, although its schema does not list it
+
+
+async def test_a_crowded_host_is_asked_once_what_runs(bench):
+    owner = bench.owner(count=5, node={"host": "pve1"})
+    await owner.do("stop", (await owner.build())["cp-4"])
+    bench.dc.exchanges.clear()
+    guests = await owner.guests()
+    assert {name: each.power for name, each in guests.items() if each.power is not Power.RUNNING} == {
+        "cp-4": Power.STOPPED
+    }
+    assert len(guests) == 5
+    assert not any(each.path.endswith("/status/current") for each in bench.dc.exchanges)
+
+    bench.dc.fault = lambda exchange: Fault.DROP if exchange.path == "/nodes/pve1/qemu" else None
+    assert [each.power for each in (await owner.guests()).values()] == [Power.UNKNOWN] * 5
