@@ -237,7 +237,7 @@ def test_s3(cli, pod_for, project, rclone, monkeypatch):
     (project / "s3/bucket").mkdir(parents=True)
     monkeypatch.setenv("KEY", KEY)
     monkeypatch.setenv("SECRET", SECRET)
-    flags = [f"--auth-key={KEY},{SECRET}", "--dir-cache-time=0", "--config=", f"--cache-dir={project}/cache"]
+    flags = [f"--auth-key={KEY},{SECRET}", "--dir-cache-time=20ms", "--config=", f"--cache-dir={project}/cache"]
     with serving(lambda at: [rclone, "serve", "s3", project / "s3", f"--addr={at}", *flags]) as url:
         pod = pod_for(
             {"s3": {"url": f"{url}/bucket/a%20b", "accessKey": {"env": "KEY"}, "secretKey": {"env": "SECRET"}}}

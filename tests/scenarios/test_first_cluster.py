@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import os
 import sys
 import threading
 from pathlib import Path
@@ -88,10 +89,13 @@ def arguments_seen(system):
     seen, done = set(), threading.Event()
 
     def sample():
+        ages = {}
         while not done.wait(0.05):
-            for file in Path("/proc").glob("[0-9]*/cmdline"):
+            ages = {each: ages.get(each, 0) + 1 for each in os.listdir("/proc") if each.isdigit()}
+            for process, age in ages.items():
                 with contextlib.suppress(OSError):
-                    seen.add(file.read_bytes())
+                    if age < 40 or age % 20 == 0:  # an old one seldom becomes another program
+                        seen.add(Path("/proc", process, "cmdline").read_bytes())
 
     sampler = threading.Thread(target=sample)
     sampler.start()

@@ -101,8 +101,8 @@ class Outside:
 
         def command(listen: str, pem: str | None) -> list[str | Path]:
             tls = ["--cert", pem, "--key", pem] if pem else []
-            # Without a cache of folders, what somebody does to the files shows at once.
-            return [rclone, "serve", "s3", root, "--addr", listen, "--dir-cache-time=0", "--config=", *tls]
+            # What somebody does to the files must show at once. With no cache at all, rclone spins on a timer.
+            return [rclone, "serve", "s3", root, "--addr", listen, "--dir-cache-time=20ms", "--config=", *tls]
 
         keys = sorted({f'"{bucket.access_key},{bucket.secret_key}"' for bucket in own})
         await self._web.launch(url, command, {"RCLONE_AUTH_KEY": ",".join(keys), "RCLONE_CACHE_DIR": f"{root}.cache"})
