@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import json
-import os
 import sys
 import threading
 from pathlib import Path
@@ -91,11 +90,11 @@ def arguments_seen(system):
     def sample():
         ages = {}
         while not done.wait(0.05):
-            ages = {each: ages.get(each, 0) + 1 for each in os.listdir("/proc") if each.isdigit()}
+            ages = {each: ages.get(each, 0) + 1 for each in Path("/proc").iterdir() if each.name.isdigit()}
             for process, age in ages.items():
                 with contextlib.suppress(OSError):
                     if age < 40 or age % 20 == 0:  # an old one seldom becomes another program
-                        seen.add(Path("/proc", process, "cmdline").read_bytes())
+                        seen.add((process / "cmdline").read_bytes())
 
     sampler = threading.Thread(target=sample)
     sampler.start()

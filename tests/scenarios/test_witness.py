@@ -100,9 +100,10 @@ def test_the_witness_hands_leadership_away(lab):
     assert cluster.etcd_leader(lab, RACK) != "pi"
 
 
-def test_status_reports_an_alarm(lab):
+def test_a_full_etcd_shows_in_the_status_and_refuses_a_change(lab):
     lab.run(sys.executable, "-c", RAISE_ALARM, stdin=json.dumps(lab.secrets()["talos"]))
     assert "problem: etcd has the alarm NOSPACE" in lab.trivet("status", "--timeout", "3m", status=1).stdout
+    assert "`trivet etcd defrag` makes room" in lab.trivet("node", "reboot", "desk", "--yes", status=3).stderr
     lab.trivet("etcd", "defrag")
 
 

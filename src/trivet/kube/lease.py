@@ -42,7 +42,12 @@ class Lease:
         lease = await self._kube.get(f"{LEASES}/{NAME}")
         if lease and _holder_of(lease) not in ("", self._holder):
             self._require_lapsed(lease["spec"], progress)
-        await self._write(lease)
+        try:
+            await self._write(lease)
+        except (UnreachableError, KubeError) as error:
+            if "database space exceeded" in str(error):
+                raise RefusedError("etcd is full, and takes no write; `trivet etcd defrag` makes room") from error
+            raise
 
     def _require_lapsed(self, spec: Object, progress: Progress) -> None:
         """Goes by seeing it unrenewed, since the holder's clock is not ours."""
