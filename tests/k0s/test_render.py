@@ -120,7 +120,7 @@ def test_the_disc_has_keys_addresses_and_no_secret(tmp_path):
     assert {"address1=192.0.2.11/24", "address1=2001:db8::11/64", "gateway=2001:db8::1"} < set(link)
     assert "PRIVATE" not in str(disc)
     (tmp_path / "disc.iso").write_bytes(cidata(disc))
-    assert run("blkid", "-p", "-o", "value", "-s", "LABEL", tmp_path / "disc.iso") == "cidata\n"
+    assert run("/sbin/blkid", "-p", "-o", "value", "-s", "LABEL", tmp_path / "disc.iso") == "cidata\n"
 
 
 @pytest.mark.parametrize(

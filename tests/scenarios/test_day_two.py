@@ -183,6 +183,8 @@ def test_with_one_of_three_dead_no_other_is_taken_down(lab):
 
 
 def test_a_dead_node_is_replaced_and_its_old_vm_does_no_harm(lab):
+    # The address changes its MAC twice, and Linux would hold on to the old one for most of a minute each time.
+    lab.run("sh", "-c", "echo 2000 > /proc/sys/net/ipv4/neigh/lan/base_reachable_time_ms")
     lab.edit("cp-3: {vm:", "cp-3: {host: pve-1, vm:")
     assert "--fenced" in lab.trivet("node", "replace", "cp-3", "--yes", status=3).stderr
     lab.trivet("node", "replace", "cp-3", "--yes", "--fenced")

@@ -152,10 +152,16 @@ def test_a_new_name_in_the_config_reaches_the_api_servers_certificate(cluster):
     assert eventually(lambda: cluster.kubectl(*check)) == "ok"
 
 
-def test_only_control_planes_forward(cluster):
+def test_only_control_planes_forward_and_also_to_a_node_that_has_crashed_since(cluster):
     everyone = ",".join(map(address, EVERY))
     table = cluster.talosctl("--talosconfig=talosconfig", "-e", address(1), "-n", everyone, "get", "hostname")
     assert [row.split()[-1] for row in table.splitlines()[1:]] == ["n1", "n2", "n3", "n4"]
+    cluster.power_off(WORKER)
+    cluster.power_on(WORKER)
+    eventually(lambda: cluster.boot_id(WORKER))
+    assert cluster.talosctl("--talosconfig=talosconfig", "-e", address(1), "-n", everyone, "version", "--json").count(
+        '"tag"'
+    ) == len(EVERY)
     through_worker = ["--talosconfig=talosconfig", "-e", address(WORKER), "-n", address(1), "version"]
     assert "no request forwarding" in cluster.talosctl(*through_worker, fails=True)
 

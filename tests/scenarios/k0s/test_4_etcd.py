@@ -35,7 +35,7 @@ def test_after_the_loss_of_all_controllers_every_object_is_back(lab):
     assert "before-restore/pi-" in cluster.read_until(interrupted, "done wipe-etcd pi")
     interrupted.kill()
     interrupted.wait()
-    assert "has a backup of" in lab.trivet("apply", "--yes", status=3).stderr
+    assert "has a backup of" in lab.trivet("apply", "--yes", "--timeout", "10s", status=3).stderr
 
     lab.trivet(*restore)
     assert [each["problem"] for each in care.etcd(lab, "status")["members"]] == [None] * 3

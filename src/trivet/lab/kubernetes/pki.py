@@ -1,8 +1,8 @@
 """Certificates signed by the authorities that a machine was given."""
 
 import ipaddress
+import os
 import ssl
-import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -86,9 +86,9 @@ def server_context(identity: KeyPair, client_authorities: bytes = b"") -> ssl.SS
 
 
 def _present(context: ssl.SSLContext, identity: KeyPair) -> None:
-    with tempfile.NamedTemporaryFile(dir="/run", buffering=0) as file:
+    with os.fdopen(os.memfd_create("identity"), "wb", buffering=0) as file:
         file.write(identity.certificate + identity.key)
-        context.load_cert_chain(file.name)
+        context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
 
 
 def _sign(request: bytes, issuer: x509.Name, issuer_key: bytes, extensions: list[x509.ExtensionType]) -> bytes:

@@ -13,15 +13,16 @@ from cryptography import x509
 from google.protobuf.descriptor import MethodDescriptor
 from grpclib.client import Channel
 from grpclib.const import Cardinality, Handler, Status
-from grpclib.exceptions import GRPCError, StreamTerminatedError
+from grpclib.exceptions import GRPCError
 from grpclib.protocol import H2Protocol
 from grpclib.server import Server, Stream
 
 from trivet.lab.conditions import Dice, Fault
-from trivet.lab.kubernetes.pki import CLIENT, KeyPair, client_context, self_signed, server_context
+from trivet.lab.kubernetes.pki import CLIENT, KeyPair, self_signed, server_context
 from trivet.lab.kubernetes.tasks import Signal, Tasks, forever
 from trivet.lab.talos import api_access, storage, trust
 from trivet.lab.talos.machine import Machine
+from trivet.lab.talos.peers import Peers
 from trivet.lab.talos.protocol import Protocol
 from trivet.lab.talos.rpc import PORT, Call, Method
 
@@ -38,8 +39,7 @@ class Apid:
         self._calls = 0
         self._call_ended = Signal()
         self._connections: WeakSet[H2Protocol] = WeakSet()
-        self._channels: dict[str, Channel] = {}
-        self._as_proxy: ssl.SSLContext | None = None
+        self._peers = Peers()
         self._server = Server([self])
         self._dice = Dice(machine.boot.shared, machine.boot.hardware.name)
 
@@ -81,9 +81,7 @@ class Apid:
         self._in_maintenance, self._machine.has_api_certificate = False, True
         self._machine.changed.fire()
         if self._machine.is_control_plane:
-            proxy = authority.issue("apid", CLIENT, groups=[_IMPERSONATOR])
-            self._as_proxy = client_context(authority.certificate, proxy)
-            self._as_proxy.set_alpn_protocols(["h2"])
+            self._peers.log_in(authority, authority.issue("apid", CLIENT, groups=[_IMPERSONATOR]))
         await self._serve(server_context(identity, authority.certificate))
 
     async def _serve(self, tls: ssl.SSLContext) -> None:
@@ -224,22 +222,17 @@ class Apid:
 
     async def _forward(self, rpc: MethodDescriptor, call: Call, node: str) -> AsyncIterator[Any]:
         metadata = [("proxyfrom", self._machine.network.plan.hostname), *(("talos-role", role) for role in call.roles)]
-        try:
-            async with self._channel_to(node).request(_path(rpc), *self._shape(rpc), metadata=metadata) as stream:
+        method = self._methods.get(rpc.name)
+
+        async def replies(channel: Channel) -> AsyncIterator[Any]:
+            async with channel.request(_path(rpc), *self._shape(rpc), metadata=metadata) as stream:
                 for index, request in enumerate(call.requests, 1):
                     await stream.send_message(request, end=index == len(call.requests))
                 async for reply in stream:
                     yield reply
-        except (OSError, StreamTerminatedError) as error:
-            raise GRPCError(
-                Status.UNAVAILABLE, f'connection error: desc = "transport: {_reason(error, node)}"'
-            ) from error
 
-    def _channel_to(self, node: str) -> Channel:
-        """Real Talos, too, keeps one connection to each node. A channel that has lost it connects again."""
-        if node not in self._channels:
-            self._channels[node] = Channel(node, PORT, ssl=self._as_proxy)
-        return self._channels[node]
+        async for reply in self._peers.ask(node, replies, writes=bool(method and method.writes)):
+            yield reply
 
     def _is_local(self, node: str) -> bool:
         plan = self._machine.network.plan
@@ -261,10 +254,3 @@ def _path(rpc: MethodDescriptor) -> str:
 
 def _all(metadata: Any, key: str) -> list[str]:
     return list(metadata.getall(key, []))
-
-
-def _reason(error: Exception, node: str) -> str:
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return "authentication handshake failed: tls: failed to verify certificate: x509: certificate signed by unknown authority"  # noqa: E501
-    cause = "connection refused" if isinstance(error, ConnectionRefusedError) else "no route to host"
-    return f"Error while dialing: dial tcp {node}:{PORT}: connect: {cause}"
