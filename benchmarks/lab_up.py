@@ -3,7 +3,8 @@
     python benchmarks/lab_up.py [--floor ../shared/floor.py] [--rounds 3]
 
 The script has no Proxmox, no Talos and no secrets: it is the least that five Ready nodes can cost on this machine.
-It needs haproxy and openssl. Exits 1 if the lab takes more than 2.5 times as long.
+Its Go programs get the lab's settings. It needs haproxy and openssl. Exits 1 if the lab takes more than
+2.5 times as long.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from pathlib import Path
 
 from trivet.examples_folder import path_of
 from trivet.lab import programs
+from trivet.lab.kubernetes import host
 from trivet.programs.locate import SOPS, locate, talosctl_for
 from trivet.spec import load
 
@@ -49,7 +51,7 @@ async def assemble_tools(folder: Path) -> None:
 
 def time_floor(script: Path, tools: Path) -> float:
     command = [sys.executable, script, "--tools", tools, "--faults", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as floor:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | host.THRIFTY) as floor:
         for line in floor.stdout:
             if ready := re.match(r"5 nodes Ready +([\d.]+) s", line):
                 floor.terminate()
@@ -58,22 +60,35 @@ def time_floor(script: Path, tools: Path) -> float:
     raise SystemExit("the floor ended before its nodes were Ready")
 
 
-def time_lab(state: Path) -> float:
-    def lab(*arguments: str) -> str:
-        environment = {**os.environ, "XDG_STATE_HOME": str(state), "TRIVET_FILE": str(EXAMPLE)}
-        command = [sys.executable, "-m", "trivet", "lab", *arguments]
-        done = subprocess.run(command, env=environment, capture_output=True, text=True)
-        if done.returncode:
-            raise SystemExit(done.stderr)
-        return done.stdout
+def lab(state: Path, *arguments: str) -> subprocess.CompletedProcess:
+    environment = {**os.environ, "XDG_STATE_HOME": str(state), "TRIVET_FILE": str(EXAMPLE)}
+    command = [sys.executable, "-m", "trivet", "lab", *arguments]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    return done
 
+
+def show_parts(state: Path) -> None:
+    """The same work in two commands, of which the second can say where its time goes."""
     try:
         started = time.monotonic()
-        lab("up")
-        seconds = time.monotonic() - started
-        nodes = json.loads(lab("run", "--", "kubectl", "get", "nodes", "--output", "json"))["items"]
+        lab(state, "up", "--empty")
+        print(f"building the lab and its secrets: {time.monotonic() - started:.1f} s")
+        said = lab(state, "run", "--", "trivet", "apply", "--yes", "--timings").stderr
+        print(said[said.index("ACTION") :], end="")
     finally:
-        lab("down")
+        lab(state, "down")
+
+
+def time_lab(state: Path) -> float:
+    try:
+        started = time.monotonic()
+        lab(state, "up")
+        seconds = time.monotonic() - started
+        nodes = json.loads(lab(state, "run", "--", "kubectl", "get", "nodes", "--output", "json").stdout)["items"]
+    finally:
+        lab(state, "down")
     ready = [each["status"] for node in nodes for each in node["status"]["conditions"] if each["type"] == "Ready"]
     if ready != ["True"] * 5:
         raise SystemExit(f"`lab up` ended with its nodes' Ready conditions at {ready}")
@@ -95,6 +110,7 @@ def main() -> int:
             floors.append(time_floor(arguments.floor, Path(work, "tools")))
             labs.append(time_lab(Path(work, "state")))
             print(f"floor {floors[-1]:5.1f} s   lab up {labs[-1]:5.1f} s   load {os.getloadavg()[0]:.1f}", flush=True)
+        show_parts(Path(work, "state"))
     ratio = statistics.median(labs) / statistics.median(floors)
     print(f"lab up takes {ratio:.1f} times the floor (medians, {os.cpu_count()} cores); the limit is {LIMIT}")
     return int(ratio > LIMIT)

@@ -84,7 +84,7 @@ def plan():
             (timed(lab, "trivet", "plan", "--exit-code")[0], timed(lab, "sh", "-c", ask_each)[0]) for _ in range(5)
         ]
     ours, loop = map(min, zip(*rounds, strict=True))
-    print(f"plan, 100 nodes: {ours:.1f} s against {loop:.1f} s: {loop / ours:.1f} times faster (at least 3)")
+    print(f"plan, 100 nodes: {ours:.1f} s against {loop:.1f} s: {loop / ours:.2f} times faster (at least 3)")
     return loop / ours >= 3
 
 
