@@ -3,8 +3,7 @@
     python benchmarks/lab_up.py [--floor ../shared/floor.py] [--rounds 3]
 
 The script has no Proxmox, no Talos and no secrets: it is the least that five Ready nodes can cost on this machine.
-Its Go programs get the lab's settings. It needs haproxy and openssl. Exits 1 if the lab takes more than
-2.5 times as long.
+It needs haproxy and openssl. Exits 1 if the lab takes more than 2.5 times as long.
 """
 
 import argparse
@@ -21,7 +20,6 @@ from pathlib import Path
 
 from trivet.examples_folder import path_of
 from trivet.lab import programs
-from trivet.lab.kubernetes import host
 from trivet.programs.locate import SOPS, locate, talosctl_for
 from trivet.spec import load
 
@@ -51,7 +49,7 @@ async def assemble_tools(folder: Path) -> None:
 
 def time_floor(script: Path, tools: Path) -> float:
     command = [sys.executable, script, "--tools", tools, "--faults", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | host.THRIFTY) as floor:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as floor:
         for line in floor.stdout:
             if ready := re.match(r"5 nodes Ready +([\d.]+) s", line):
                 floor.terminate()

@@ -13,7 +13,7 @@ logger = logging.getLogger(__name__)
 
 LOGS = Path("/system/lab/logs")
 # Dozens of Go programs share these cores, and each would otherwise keep idle threads spinning on all of them.
-THRIFTY = {"GOMAXPROCS": str(max(1, (os.cpu_count() or 1) // 4)), "GOGC": "200"}
+_THRIFTY = {"GOMAXPROCS": str(max(1, (os.cpu_count() or 1) // 4)), "GOGC": "200"}
 
 Flags = Mapping[str, object]
 
@@ -79,7 +79,7 @@ async def supervise(arguments: Sequence[str], *, grace: float = 1, env: Mapping[
     while True:
         with (LOGS / f"{name}.log").open("ab") as log:
             process = await asyncio.create_subprocess_exec(
-                *arguments, stdout=log, stderr=log, env={**os.environ, **THRIFTY, **(env or {})}
+                *arguments, stdout=log, stderr=log, env={**os.environ, **_THRIFTY, **(env or {})}
             )
         logger.info("%s started", name)
         try:
