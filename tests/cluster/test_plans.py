@@ -212,3 +212,13 @@ def test_a_roll_does_not_go_on_past_a_node_that_it_left_dead(built):
 def test_the_vms_of_voters_are_made_before_those_of_workers(tmp_path):
     plan = Simulation(tmp_path, ["worker-1", "cp-1", "worker-2", "cp-2"]).plan()
     assert [each.partition(" ")[2] for each in steps(plan, "create-vm")] == ["cp-1", "cp-2", "worker-1", "worker-2"]
+
+
+def test_a_voter_whose_api_answered_but_whose_etcd_did_not_may_be_starting(built):
+    model = built()
+    model.write(talos="v1.12.7")
+    planning = model.planning()
+    planning.world = replace(planning.world, etcd=replace(planning.world.etcd, healthy=frozenset({"cp-1", "cp-3"})))
+    plan = plan_apply(planning)
+    assert "would cost etcd its quorum" in plan.refusals[0]
+    assert plan._unsettled == ("cp-2",)

@@ -114,8 +114,12 @@ def test_a_talos_upgrade_keeps_extensions_and_takes_the_leader_last(lab):
     assert cluster.ready_nodes(lab) == THREE
 
     running = lab.start(*APPLY)
-    cluster.read_until(running, "to reboot")
+    going = f"192.0.2.1{cluster.read_until(running, 'to reboot').split()[-3][-1]}"
     running.kill()
+    # Until then, Talos refuses a second upgrade.
+    cluster.eventually(
+        "its end", lambda: "v1.12.5" not in cluster.talosctl(lab, going, "version", "--json", status=None).stdout
+    )
     lab.run(*APPLY)
     assert cluster.ready_nodes(lab) == THREE
     addresses = ",".join(f"192.0.2.1{name[-1]}" for name in THREE)
@@ -151,12 +155,12 @@ def test_memory_and_config_change_in_place(lab):
 def test_a_worker_comes_and_goes_and_a_budget_blocks_its_drain(lab):
     append(lab, WORKER)
     lab.run(*APPLY)
-    assert cluster.nodes_of(lab)["worker"]["spec"]["taints"] == [{"key": "a", "value": "b", "effect": "NoExecute"}]
+    assert cluster.taints_of(cluster.nodes_of(lab)["worker"]) == [{"key": "a", "value": "b", "effect": "NoExecute"}]
     lab.edit(", labels: {tier: one}, taints: a=b:NoExecute", "")
     lab.run(*APPLY)
     worker = cluster.nodes_of(lab)["worker"]
     assert "tier" not in worker["metadata"]["labels"]
-    assert not worker["spec"].get("taints")
+    assert not cluster.taints_of(worker)
 
     lab.kubectl("run", "precious", "--image=busybox", "--labels=app=precious", "--", "sleep", "3000")
     lab.kubectl("create", "pdb", "keep", "--selector=app=precious", "--min-available=1")

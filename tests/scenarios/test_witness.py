@@ -71,7 +71,7 @@ def test_adding_the_witness_is_one_edit_and_one_apply(lab):
     assert {node: log for node, log in lab.talos_writes().items() if node != "pi"} == before
     nodes = cluster.nodes_of(lab)
     assert WITNESS in [taint["key"] for taint in nodes["pi"]["spec"]["taints"]]
-    assert not nodes["rack"]["spec"].get("taints")
+    assert not cluster.taints_of(nodes["rack"])
     assert "kube-flannel" not in lab.kubectl("get", "daemonsets", "-A").stdout
     before = lab.talos_writes()
     lab.trivet("apply")  # without --yes, any step would be refused

@@ -34,6 +34,11 @@ def nodes_of(lab):
     return {node["metadata"]["name"]: node for node in items}
 
 
+def taints_of(node):
+    """Without those that Kubernetes adds, and lifts some seconds after a node is Ready."""
+    return [each for each in node["spec"].get("taints", []) if not each["key"].startswith("node.kubernetes.io/")]
+
+
 def ready_nodes(lab):
     return sorted(
         name

@@ -129,6 +129,9 @@ async def upgrade(c: Context, activity: Activity) -> None:
         after = await _current(c, activity)
         if after.difference.upgrade:
             raise TrivetError(f"the upgrade failed, and {seen.name} is back on {after.machine.system}; the roll stops")
+    elif node:  # a killed run's upgrade has ended since the plan, and the node may still be starting
+        await c.await_ready(seen.name, activity)
+        await lift_cordon(c, activity)
 
 
 async def reconfigure(c: Context, activity: Activity) -> None:

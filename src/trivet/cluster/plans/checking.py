@@ -20,8 +20,13 @@ def report_unknown(p: Planning) -> None:
                 p.draft.unsettled(each.name)
         elif not each.node.manage and each.condition is not Condition.CONFIGURED:
             p.draft.unknown(each.name, f"it is {each.condition}, and `manage: false` leaves that to you")
-        elif each.condition is Condition.CONFIGURED and each.is_voter and not each.api_version:
+        elif each.condition is Condition.CONFIGURED and each.is_voter and not _serves(each, p.world):
             p.draft.unsettled(each.name)
+
+
+def _serves(voter: Seen, world: World) -> bool:
+    """The two are asked at different moments, so one that is starting can show either without the other."""
+    return bool(voter.api_version) and voter.name in world.etcd.healthy
 
 
 def refuse_conflicts(p: Planning) -> None:
