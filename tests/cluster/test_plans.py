@@ -219,6 +219,7 @@ def test_a_voter_whose_api_answered_but_whose_etcd_did_not_may_be_starting(built
     model.write(talos="v1.12.7")
     planning = model.planning()
     planning.world = replace(planning.world, etcd=replace(planning.world.etcd, healthy=frozenset({"cp-1", "cp-3"})))
+    planning.quorum = planning.world.quorum
     plan = plan_apply(planning)
     assert "would cost etcd its quorum" in plan.refusals[0]
     assert plan._unsettled == ("cp-2",)
