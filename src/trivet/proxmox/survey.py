@@ -3,7 +3,8 @@
 import asyncio
 import ipaddress
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -29,6 +30,15 @@ class Survey:
     """The host of each VM that is still being created, and so has no mark yet."""
     power: dict[tuple[str, int], Power] = field(default_factory=dict)
     """By host and id, where a host was asked about all its VMs at once."""
+
+    @asynccontextmanager
+    async def asking(self, host: str) -> AsyncIterator[None]:
+        """If the host does not answer in time, the block ends there, and the host counts as offline."""
+        try:
+            async with asyncio.timeout(_HOST_SECONDS):
+                yield
+        except (UnreachableError, TimeoutError):
+            self.online[host] = False
 
 
 @dataclass(frozen=True)
@@ -76,22 +86,14 @@ class Surveyor:
 
     async def _find_creations(self, host: str, survey: Survey) -> None:
         """A token that is limited to a pool does not see a VM until its creation ends."""
-        try:
-            async with asyncio.timeout(_HOST_SECONDS):
-                tasks = await self.client.running_tasks(host, "qmcreate")
-        except (UnreachableError, TimeoutError):
-            survey.online[host] = False
-        else:
+        async with survey.asking(host):
+            tasks = await self.client.running_tasks(host, "qmcreate")
             survey.building |= {int(vm_id): host for vm_id in tasks}
 
     async def _find_power(self, host: str, survey: Survey) -> None:
         """Unlike the list of the whole Proxmox, a host's own says what runs now."""
-        try:
-            async with asyncio.timeout(_HOST_SECONDS):
-                vms = await self.client.get(f"/nodes/{host}/qemu")
-        except (UnreachableError, TimeoutError):
-            survey.online[host] = False
-        else:
+        async with survey.asking(host):
+            vms = await self.client.get(f"/nodes/{host}/qemu")
             survey.power |= {(host, int(each["vmid"])): Power(each["status"]) for each in vms}
 
     async def _look_at(self, entry: dict[str, Any], survey: Survey) -> Guest | None:
@@ -106,15 +108,12 @@ class Surveyor:
         is_in_pool = self.pool and entry.get("pool") == self.pool
         if not mark and (vm_id in survey.building or not (is_likely or is_in_pool)):
             return None
-        try:
+        async with survey.asking(host):
             if not survey.online.get(host):
                 raise UnreachableError(host)
-            async with asyncio.timeout(_HOST_SECONDS):
-                power = survey.power.get((host, vm_id))
-                return await (self.follow(host, vm_id, mark, power) if mark else self.read(host, vm_id))
-        except (UnreachableError, TimeoutError):
-            survey.online[host] = False
-            return Guest(mark, host, Power.UNKNOWN) if mark else None
+            power = survey.power.get((host, vm_id))
+            return await (self.follow(host, vm_id, mark, power) if mark else self.read(host, vm_id))
+        return Guest(mark, host, Power.UNKNOWN) if mark else None
 
     async def read(self, host: str, vm_id: int, mark: Mark | None = None, power: Power | None = None) -> Guest | None:
         """None unless that VM exists, and is ours."""
