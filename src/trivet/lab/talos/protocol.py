@@ -16,15 +16,12 @@ class Protocol:
     def __init__(self, talosctl: Path) -> None:
         self._pool = descriptor_pool.DescriptorPool()
         self._added: set[str] = set()
-        self._classes: dict[str, Any] = {}
         with talosctl.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as binary:
             for name in _FILES:
                 self._add(name, binary)
 
     def message(self, name: str) -> Any:
-        if name not in self._classes:
-            self._classes[name] = message_factory.GetMessageClass(self._pool.FindMessageTypeByName(name))
-        return self._classes[name]
+        return message_factory.GetMessageClass(self._pool.FindMessageTypeByName(name))
 
     def methods(self, service: str) -> list[MethodDescriptor]:
         return list(self._pool.FindServiceByName(service).methods)
