@@ -77,7 +77,7 @@ def apply():
 def plan():
     ask_each = 'for n in $(seq 11 110); do talosctl -n "192.0.2.$n" get machineconfig -o yaml >/dev/null || exit; done'
     with empty_lab(97) as lab:
-        for workers in range(17, 98, 20):  # a hundred machines that boot at once starve etcd on a small computer
+        for workers in range(17, 98, 20):  # so that a small computer need not boot a hundred machines at once
             lab.file.write_text(FILE.format(workers=workers))
             print(f"{workers} workers after {timed(lab, 'trivet', 'apply', '--yes')[0]:.0f} s more", flush=True)
         rounds = [

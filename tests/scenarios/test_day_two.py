@@ -116,7 +116,7 @@ def test_a_talos_upgrade_keeps_extensions_and_takes_the_leader_last(lab):
     running = lab.start(*APPLY)
     going = f"192.0.2.1{cluster.read_until(running, 'to reboot').split()[-3][-1]}"
     running.kill()
-    # Until then, Talos refuses a second upgrade.
+    # Until it is down, a new run would send it a second upgrade, with an outcome that depends on the moment.
     cluster.eventually(
         "its end", lambda: "v1.12.5" not in cluster.talosctl(lab, going, "version", "--json", status=None).stdout
     )

@@ -35,8 +35,8 @@ def nodes_of(lab):
 
 
 def taints_of(node):
-    """Without those that Kubernetes adds, and lifts some seconds after a node is Ready."""
-    return [each for each in node["spec"].get("taints", []) if not each["key"].startswith("node.kubernetes.io/")]
+    """Without the one that Kubernetes lifts only some seconds after a node is Ready."""
+    return [each for each in node["spec"].get("taints", []) if each["key"] != "node.kubernetes.io/not-ready"]
 
 
 def ready_nodes(lab):
