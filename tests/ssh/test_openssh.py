@@ -43,6 +43,7 @@ def server(tmp_path_factory):
         port = free.getsockname()[1]
     settings = [f"ListenAddress=127.0.0.1:{port}", f"HostKey={folder}/host", f"AuthorizedKeysFile={folder}/authorized"]
     settings += ["StrictModes=no", "PidFile=none", f"SetEnv=PATH={folder}:/usr/bin:/bin HOME={folder}"]
+    settings += ["MaxSessions=2"]  # as on a hardened host
     command = ["/usr/sbin/sshd", "-D", "-f", os.devnull, *(f"-o{each}" for each in settings)]
     if os.geteuid() == 0:  # it then needs /run/sshd
         command = [
@@ -121,6 +122,18 @@ async def test_more_scripts_at_once_than_openssh_allows(connect):
     shells = connect()
     printed = await asyncio.gather(*(shells.run(NODE, f"echo {number}") for number in range(25)))
     assert printed == [f"{number}\n" for number in range(25)]
+
+
+async def test_a_refused_session_does_not_end_those_that_run(connect, monkeypatch):
+    monkeypatch.setattr("trivet.ssh.connection._SESSION_SECONDS", 0.2)
+    shells = connect()
+    async with shells.process(NODE, "cat") as first, shells.process(NODE, "cat") as second:
+        with pytest.raises(UnreachableError, match="raise MaxSessions"):
+            await shells.run(NODE, "true")
+        for each in (first, second):
+            each.stdin.write(b"still here")
+            each.stdin.write_eof()
+            assert await each.stdout.read() == b"still here"
 
 
 async def test_bulk_data_and_a_forwarded_port(connect, server):

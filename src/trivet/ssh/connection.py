@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import time
 import warnings
 from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
@@ -21,6 +22,7 @@ Process = asyncssh.SSHClientProcess[bytes]
 
 _CONNECT_SECONDS = 4
 _LOGIN_SECONDS = 20
+_SESSION_SECONDS = 20
 
 
 class Connection:
@@ -44,8 +46,17 @@ class Connection:
         self._connection.abort()
 
     async def start(self, command: str) -> Process:
+        """Waits its turn: a server has only so many sessions, and frees one a little after it has ended."""
+        deadline = time.monotonic() + _SESSION_SECONDS
         with self.watched():
-            return await self._connection.create_process(command, encoding=None)
+            while time.monotonic() < deadline:
+                try:
+                    return await self._connection.create_process(command, encoding=None)
+                except asyncssh.ChannelOpenError as error:
+                    if self.is_closed or error.code == asyncssh.OPEN_REQUEST_SESSION_FAILED:
+                        raise
+                await asyncio.sleep(0.05)
+        raise UnreachableError(f"{self._login.name} opens no further SSH session; raise MaxSessions in its sshd_config")
 
     async def forward(self, port: int) -> asyncssh.SSHListener:
         """From a free port on our loopback to one on the machine's."""
