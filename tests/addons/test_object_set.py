@@ -7,6 +7,7 @@ import pytest
 from tests.support.apiserver import converge, planned
 from trivet.addons.object_set import ObjectSet
 from trivet.errors import RefusedError, TrivetError
+from trivet.kube.objects import Objects
 
 pytestmark = pytest.mark.slow
 
@@ -81,6 +82,21 @@ async def test_only_what_we_made_and_holds_no_data_is_pruned(api, session):
     assert not read(api, "widget", "one")
     for kind, name in {"crd": "widgets.example.com", "namespace": "room", "pvc": "data", "configmap": "theirs"}.items():
         assert "deletionTimestamp" not in read(api, kind, name)["metadata"]
+
+
+async def test_a_kind_that_arrives_during_a_look_gets_its_namespace(session, monkeypatch):
+    get, missed = session.kube.get, []
+
+    async def late(path):
+        if path == "/apis/coordination.k8s.io/v1" and not missed:
+            missed.append(path)
+            return None
+        return await get(path)
+
+    monkeypatch.setattr(session.kube, "get", late)
+    objects, wanted = Objects(session.kube, "test"), thing("Lease", "late", "coordination.k8s.io/v1")
+    first, second = await objects.compare(wanted), await objects.compare(wanted)
+    assert (first.is_served, second.is_served, second.ref.namespace) == (False, True, "default")
 
 
 async def test_an_object_of_two_sets_goes_with_the_last(api, session):

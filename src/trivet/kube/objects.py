@@ -86,10 +86,7 @@ class Objects:
 
     async def path(self, ref: Ref) -> str | None:
         """None while the cluster does not know the kind."""
-        if not (resource := await self._resource(ref)):
-            return None
-        within = f"/namespaces/{quote(ref.namespace, safe='')}" if resource["namespaced"] else ""
-        return f"{_root(ref)}{within}/{resource['name']}/{quote(ref.name, safe=':')}"
+        return _path(ref, resource) if (resource := await self._resource(ref)) else None
 
     async def is_cluster_wide(self, ref: Ref) -> bool:
         return bool((resource := await self._resource(ref)) and not resource["namespaced"])
@@ -99,11 +96,12 @@ class Objects:
 
     async def compare(self, wanted: Object) -> Comparison:
         """With the result of a dry run, since the server adds defaults and others own fields too."""
-        body = await self._completed(wanted)
-        path = await self.path(Ref.of(body))
-        live = await self._kube.get(path) if path else None
-        if path is None:
+        resource = await self._resource(Ref.of(wanted))  # only once, since a kind may arrive between two questions
+        body = self._completed(wanted, resource)
+        if resource is None:
             return Comparison(body, is_served=False)
+        path = _path(Ref.of(body), resource)
+        live = await self._kube.get(path)
         if live and body["kind"] == "PersistentVolumeClaim":
             _keep_grown_size(body, live)
         result = await self._dry_run(path, body)
@@ -133,11 +131,10 @@ class Objects:
             self._resources |= {(ref.api_version, each["kind"]): each for each in served if "/" not in each["name"]}
         return self._resources.get((ref.api_version, ref.kind))
 
-    async def _completed(self, wanted: Object) -> Object:
+    def _completed(self, wanted: Object, resource: Object | None) -> Object:
         body = copy.deepcopy(wanted)
         body.pop("status", None)
         namespace = body["metadata"].pop("namespace", None)
-        resource = await self._resource(Ref.of(body))
         if resource["namespaced"] if resource else namespace:
             body["metadata"]["namespace"] = namespace or self._namespace
         if body["kind"] == "Secret" and (plain := body.pop("stringData", None)):
@@ -185,6 +182,11 @@ def by_name(tree: Any) -> Any:
 
 def _root(ref: Ref) -> str:
     return f"/{'apis' if '/' in ref.api_version else 'api'}/{quote(ref.api_version)}"
+
+
+def _path(ref: Ref, resource: Object) -> str:
+    within = f"/namespaces/{quote(ref.namespace, safe='')}" if resource["namespaced"] else ""
+    return f"{_root(ref)}{within}/{resource['name']}/{quote(ref.name, safe=':')}"
 
 
 def _cause(error: Exception) -> str:
