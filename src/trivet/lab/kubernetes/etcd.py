@@ -117,6 +117,8 @@ class Member:
             "initial-advertise-peer-urls": ",".join(self.peer_urls),
             "advertise-client-urls": ",".join(map(client_url, self.addresses)),
             "experimental-watch-progress-notify-interval": "5s",
+            # All members share one disk, whose stall would stop them at once. A kill loses nothing that was written.
+            "unsafe-no-fsync": "true",
         }
         for prefix, name in (("", "server"), ("peer-", "peer")):
             flags[f"{prefix}cert-file"], flags[f"{prefix}key-file"] = identity.save(self.secrets, name)

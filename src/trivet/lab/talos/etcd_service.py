@@ -23,6 +23,8 @@ DATA = Path("/var/lib/etcd")
 SNAPSHOT = Path("/var/lib/etcd.snapshot")
 
 _HEALTH_SECONDS = 20
+_OPEN_FLAGS = ("initial-advertise-peer-urls", "advertise-client-urls", "unsafe-no-fsync")
+"""Of the flags that the lab sets, those that Talos lets a config set too."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ class EtcdService:
         if not member.addresses:
             return self._enter("Waiting", "Waiting for etcd spec")
         flags = member.flags()
-        if denied := [name for name in extra if name in flags and "advertise" not in name]:
+        if denied := [name for name in extra if name in flags and name not in _OPEN_FLAGS]:
             return self._enter("Failed", f'Failed to run pre stage: extra arg "{denied[0]}" is not allowed')
         if founding and founding.recover:
             try:
