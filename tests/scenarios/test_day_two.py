@@ -149,7 +149,7 @@ def test_memory_and_config_change_in_place(lab):
     assert "[reboot] cluster.etcd.extraArgs takes a reboot" in shown
     assert '+ cluster.etcd.extraArgs.quota-backend-bytes: "4000000000"' in shown
     assert {machine["id"] for machine in lab.machines()} == machines
-    lab.trivet("plan", "--exit-code")
+    cluster.assert_empty_plan(lab)
 
 
 def test_a_worker_comes_and_goes_and_a_budget_blocks_its_drain(lab):
@@ -212,7 +212,7 @@ def test_a_cold_start_is_a_plain_apply(lab):
     lab.run(*APPLY)
     assert cluster.ready_nodes(lab) == THREE
     assert cluster.calls(lab, "Bootstrap") == ["cp-1"]
-    lab.trivet("plan", "--exit-code")
+    cluster.assert_empty_plan(lab)
 
 
 def test_no_acknowledged_write_was_lost(writer):

@@ -46,7 +46,7 @@ def test_it_converges_and_makes_nothing_twice(lab):
     assert views[0] == views[1] == views[2]
     assert sorted(views[0].values()) == VOTERS
     assert set(cluster.calls(lab, "Bootstrap")) == {"cp-1"}
-    lab.trivet("plan", "--exit-code")
+    cluster.assert_empty_plan(lab)
 
     assert any(each["status"] in (None, 596, 599) for each in lab.proxmox_writes())
     journals = lab.folder.machines.glob("*/system/lab/faults.jsonl")

@@ -73,7 +73,10 @@ import json, os, httpx2, trivet
 methods, send = [], httpx2.AsyncClient.send
 httpx2.AsyncClient.send = lambda self, request, **rest: methods.append(request.method) or send(self, request, **rest)
 cluster = trivet.load(os.environ["TRIVET_FILE"])
-print(json.dumps([len(trivet.plan(cluster).steps), len(trivet.apply(cluster).steps), methods]))
+plan = trivet.plan(cluster)
+assert not plan.steps, plan
+result = trivet.apply(cluster, yes=print)  # shows a plan, and refuses it
+print(json.dumps([len(result.steps), methods]))
 """
 
 
@@ -158,9 +161,9 @@ def test_killed_at_every_kind_of_step_it_ends_with_one_cluster(lab, system):
 
 def test_a_second_apply_writes_nothing(lab):
     before = cluster.writes(lab), k0s.system_files(lab)
-    lab.trivet("plan", "--exit-code")
-    planned, applied, methods = json.loads(lab.run(sys.executable, "-c", THROUGH_THE_API).stdout)
-    assert (planned, applied, set(methods)) == (0, 0, {"GET"})
+    cluster.assert_empty_plan(lab)
+    applied, methods = json.loads(cluster.when_calm(lab, sys.executable, "-c", THROUGH_THE_API).stdout)
+    assert (applied, set(methods)) == (0, {"GET"})
     assert (cluster.writes(lab), k0s.system_files(lab)) == before
 
 
@@ -247,7 +250,7 @@ def test_two_clusters_share_proxmox_and_destroying_one_leaves_the_other(lab, sys
     assert len(lab.machines()) == len(system.machines) + own
     lab.trivet("destroy", "--yes", "--allow-destroy", system.name)
     assert [machine["running"] for machine in lab.machines()] == [True] * own
-    lab.trivet("plan", "--exit-code", "-f", second)
+    cluster.assert_empty_plan(lab, "-f", second)
 
 
 def test_every_exchange_with_proxmox_fits_its_schema(lab):

@@ -170,7 +170,7 @@ def test_a_witness_joins_managed_nodes_and_changes_none(shelf):
     shelf.trivet("apply", "--yes")
     assert "pi" in shelf.voters() and len(shelf.voters()) == 3
     assert but_the_pi(shelf.lab.talos_writes()) == but_the_pi(before)
-    shelf.trivet("plan", "--exit-code")
+    cluster.assert_empty_plan(shelf.lab, "-f", shelf.file)
 
 
 def test_a_vm_is_adopted_only_by_its_own_id(shelf):

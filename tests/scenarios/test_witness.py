@@ -74,7 +74,7 @@ def test_adding_the_witness_is_one_edit_and_one_apply(lab):
     assert not cluster.taints_of(nodes["rack"])
     assert "kube-flannel" not in lab.kubectl("get", "daemonsets", "-A").stdout
     before = lab.talos_writes()
-    lab.trivet("apply")  # without --yes, any step would be refused
+    cluster.when_calm(lab, "trivet", "apply")  # without --yes, any step would be refused
     assert lab.talos_writes() == before
 
 

@@ -1,11 +1,13 @@
 """Questions that scenario tests ask of a cluster in a lab."""
 
 import json
+import re
 import sys
 import time
 from pathlib import Path
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+_A_MISSED_BEAT = re.compile("await-api|await-ready|does not answer")
 
 
 def example(name):
@@ -19,6 +21,22 @@ def eventually(what, probe, seconds=180):
         assert time.monotonic() < deadline, f"{what}: not within {seconds} s"
         time.sleep(0.5)
     return found
+
+
+def when_calm(lab, *command):
+    """Runs a command that writes nothing and must succeed, such as `plan --exit-code`.
+
+    On a starved machine, a healthy lab can miss a probe or its VIP's lease. Only that is waited out.
+    """
+    deadline = time.monotonic() + 90
+    while (done := lab.run(*command, status=None)).returncode:
+        said = done.stdout + done.stderr
+        assert _A_MISSED_BEAT.search(said) and time.monotonic() < deadline, f"{command} failed:\n{said}"
+    return done
+
+
+def assert_empty_plan(lab, *options):
+    when_calm(lab, "trivet", "plan", "--exit-code", *options)
 
 
 def plan_of(lab, *options, status=0):

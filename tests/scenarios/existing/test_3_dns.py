@@ -13,7 +13,7 @@ NAME, ADDRESS = "nas.lan.example", "192.0.2.5"
 
 
 def test_a_second_apply_has_nothing_to_do(lab):
-    assert "Nothing to do" in lab.trivet("apply").stdout
+    assert "Nothing to do" in cluster.when_calm(lab, "trivet", "apply").stdout
     assert "3 of 3 servers answer at 198.51.100.53" in lab.trivet("status").stdout
 
 
@@ -65,4 +65,4 @@ def test_a_primary_with_an_empty_volume_answers_nobody_until_it_is_recovered(lab
         assert "Cannot come back" in lab.trivet("dns", "recover", "--yes").stdout
     assert dns.ready(lab) == list(dns.SERVERS)
     dns.served_by_all(lab, NAME, ADDRESS)
-    lab.trivet("plan", "--exit-code")
+    cluster.assert_empty_plan(lab)

@@ -41,7 +41,7 @@ def versions_of_our_objects(lab):
 
 def test_a_second_apply_writes_nothing(lab):
     before = cluster.writes(lab), versions_of_our_objects(lab)
-    lab.trivet("plan", "--exit-code")
+    cluster.assert_empty_plan(lab)
     lab.trivet("apply", "--yes")
     assert (cluster.writes(lab), versions_of_our_objects(lab)) == before
 
@@ -66,7 +66,7 @@ def test_a_pod_gets_a_volume_and_an_address_and_its_disk_is_no_drift(lab):
     assert address.startswith("198.51.100.")
     fetch = ("curl", "--silent", "--max-time", "3", f"http://{address}")
     assert cluster.eventually("an answer", lambda: lab.run(*fetch, status=None).stdout) == "from a volume\n"
-    lab.trivet("plan", "--exit-code")
+    cluster.assert_empty_plan(lab)
     lab.kubectl("delete", "-f", "-", "--wait=false", stdin=WEB)
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import dns
+from tests.support import cluster, dns
 from trivet.lab.providers.outside import PUBLIC_ADDRESS
 
 pytestmark = pytest.mark.slow
@@ -20,5 +20,5 @@ def test_the_names_resolve_and_a_second_apply_writes_nothing(lab):
 
     writes = lab.folder.path / "providers/writes.jsonl"
     before = writes.read_text()
-    assert "Nothing to do" in lab.trivet("apply").stdout
+    assert "Nothing to do" in cluster.when_calm(lab, "trivet", "apply").stdout
     assert writes.read_text() == before

@@ -65,4 +65,4 @@ def test_the_founder_is_replaced_by_one_that_joins(lab):
     assert [name for member, name in before.items() if member not in after] == ["cp-1"]
     assert sorted(after.values()) == ["cp-1", "cp-2", "pi"]
     assert cluster.calls(lab, "Bootstrap") == []  # the record went with the old VM
-    lab.trivet("plan", "--exit-code")
+    cluster.assert_empty_plan(lab)
