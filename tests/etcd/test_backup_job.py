@@ -16,9 +16,13 @@ from datetime import UTC, datetime, timedelta
 import httpx2
 import pytest
 
+from tests.support import etcd
 from tests.support.apiserver import free_ports
 from tests.support.cluster import eventually
 from trivet.etcd.places import RCLONE
+from trivet.jobs.etcd import snapshot
+from trivet.jobs.etcd.archive import Archive, Owner
+from trivet.jobs.etcd.shelf import Shelf
 from trivet.kube.kubeconfig import Login
 from trivet.lab import programs
 from trivet.programs.locate import SOPS, locate
@@ -108,7 +112,8 @@ class Pod:
         """Makes one backup, and leaves copies of it that are so many days old instead."""
         self.run()
         (name,) = self.listed()
-        names = [f"{name[:-16]}{datetime.now(UTC) - timedelta(days=each):%Y%m%dT%H%M%SZ}" for each in days]
+        prefix, _, digest = name.rsplit("-", 2)
+        names = [f"{prefix}-{datetime.now(UTC) - timedelta(days=each):%Y%m%dT%H%M%SZ}-{digest}" for each in days]
         for file in self.backups.glob(f"{name}.*"):
             content = file.read_bytes()
             file.unlink()
@@ -130,7 +135,7 @@ def pod(pod_for):
 def test_a_backup_is_encrypted_recorded_and_reported(cli, pod, member, gateway):
     pod.run()
     (name,), files = pod.listed(), pod.files()
-    prefix = name.rpartition("-")[0]
+    prefix = name.rsplit("-", 2)[0]
     assert files.keys() == {f"{name}.db.gz.bin", f"{name}.json", f"{prefix}.secrets.sops.yaml"}
     assert files[f"{name}.db.gz.bin"].startswith(b"RCLONE\0\0")
     record = json.loads(files[f"{name}.json"])
@@ -147,7 +152,8 @@ def test_the_docs_decrypt_it_with_only_the_age_key(pod, rclone, request):
     pod.run()
     (name,), docs = pod.listed(), (request.config.rootpath / "docs/etcd.md").read_text()
     recipe = docs.partition("## Decrypting without trivet")[2].partition("```sh\n")[2].partition("```")[0]
-    recipe = recipe.replace("home-1a2b3c4d-20260102T030000Z", name).replace("home-1a2b3c4d", name[:-17])
+    recipe = recipe.replace("home-1a2b3c4d-20260102T030000Z-5e6f7a8b", name)
+    recipe = recipe.replace("home-1a2b3c4d", name.rsplit("-", 2)[0])
     path = f"{rclone.parent}:{asyncio.run(locate(SOPS)).parent}:{os.environ['PATH']}"
     (pod.folder / "home.secrets.sops.yaml").unlink()
     env = os.environ | {"PATH": path, "RCLONE_CONFIG": ""}
@@ -165,7 +171,7 @@ def test_without_encryption_the_file_is_private(pod_for):
 
 def test_after_a_gap_of_60_days_at_least_three_remain_and_strangers_are_untouched(pod):
     old = pod.age(64, 63, 62, 61, 60)
-    other = "home-0badcafe-20200101T000000Z"
+    other = "home-0badcafe-20200101T000000Z-5e6f7a8b"
     strangers = dict.fromkeys(["notes.txt", "etcd-2020.db", f"{other}.json", f"{other}.db.gz.bin"], b"theirs")
     strangers[f"{old[0]}.db.gz.bin.keep"] = b"a copy"
     for name, content in strangers.items():
@@ -174,6 +180,24 @@ def test_after_a_gap_of_60_days_at_least_three_remain_and_strangers_are_untouche
     assert pod.listed()[:-1] == old[-2:]
     assert strangers.items() <= pod.files().items()
     assert len(pod.files()) == len(strangers) + 3 * 2 + 1
+
+
+def test_two_backups_of_the_same_second_both_stay(cli, project, rclone, member):
+    archive = Archive(Shelf("here", str(project / "backups"), [rclone]), Owner("home", "1a2b3c4d"))
+    snapshots, when = [], datetime.now(UTC)
+    for name in ("scheduled", "by-hand"):
+        member.put("/registry/configmaps/default/needle-of-a-run", name.encode())
+        etcd.etcdctl(member.url, "snapshot", "save", project / name)
+        snapshots.append(snapshot.check(project / name, name))
+
+    async def both():
+        return await asyncio.gather(*(archive.publish(each, {}, when, "secrets") for each in snapshots))
+
+    made = asyncio.run(both())
+    listed = json.loads(cli("etcd", "list", "backups", "--json"))["backups"]
+    assert {each["sha256"] for each in listed} == {each.sha256 for each in snapshots}
+    for record in made:
+        assert "is sound" in cli("etcd", "verify", f"backups/{record['file']}")
 
 
 def assert_failed_harmlessly(pod, before, gateway, figures):

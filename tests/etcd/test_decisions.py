@@ -14,7 +14,8 @@ HOUR, DAY = 3600, 86_400
 
 
 def backups(*days, kinds=(".json", ".db.gz.bin"), size=1):
-    return {f"home-1a2b3c4d-{NOW - timedelta(each):%Y%m%dT%H%M%SZ}{kind}": size for each in days for kind in kinds}
+    names = [f"home-1a2b3c4d-{NOW - timedelta(each):%Y%m%dT%H%M%SZ}-5e6f7a8b" for each in days]
+    return {name + kind: size for name in names for kind in kinds}
 
 
 @pytest.mark.parametrize(
@@ -26,7 +27,7 @@ def backups(*days, kinds=(".json", ".db.gz.bin"), size=1):
         (backups(0, 61), backups(60, kinds=[".db.gz.bin"])),  # nor does one without a record
         (backups(0, 61), backups(60, size=0)),
         (backups(0.5, kinds=[".partial-0123abcd.bin"]), backups(2, kinds=[".partial-0123abcd.bin"])),
-        ({f"old-{name}": 1 for name in backups(70, 71, 72)} | {"home-1a2b3c4d-20209999T000000Z.json": 1}, {}),
+        ({f"old-{name}": 1 for name in backups(70, 71, 72)} | {"home-1a2b3c4d-20209999T000000Z-5e6f7a8b.json": 1}, {}),
     ],
 )
 def test_retention(stay, go):

@@ -1,9 +1,11 @@
 """One cluster's backups on a shelf, format 1.
 
-PREFIX-TIME.db.gz[.bin]     the snapshot, compressed and perhaps encrypted
-PREFIX-TIME.json            its record, written last: without one, it is no backup
-PREFIX.secrets.sops.yaml    the cluster's secrets file
-PREFIX-TIME.partial-*       under way, or left by a run that was killed
+PREFIX-TIME-HASH.db.gz[.bin]    the snapshot, compressed and perhaps encrypted
+PREFIX-TIME-HASH.json           its record, written last: without one, it is no backup
+PREFIX.secrets.sops.yaml        the cluster's secrets file
+PREFIX-TIME-HASH.partial-*      under way, or left by a run that was killed
+
+HASH begins the snapshot's sha256. It keeps apart two runs of the same second, which cannot see each other.
 """
 
 import contextlib
@@ -28,7 +30,7 @@ PACKED = ".db.gz"
 SECRETS = ".secrets.sops.yaml"
 KEY_PURPOSE = "etcd-backup"
 FILE = re.compile(
-    r"(?P<name>(?P<prefix>.+-[0-9a-f]{8})-(?P<time>\d{8}T\d{6}Z))"
+    r"(?P<name>(?P<prefix>.+-[0-9a-f]{8})-(?P<time>\d{8}T\d{6}Z)-[0-9a-f]{8})"
     r"(?P<kind>\.json|\.db\.gz(\.bin)?|\.partial-[0-9a-f]{8}(\.bin)?)"
 )
 TIME = "%Y%m%dT%H%M%SZ"
@@ -67,7 +69,7 @@ class Archive:
         files = await self.shelf.sizes()
         while any(each.startswith(f"{self.owner.prefix}-{when:{TIME}}") for each in files):
             when += timedelta(seconds=1)
-        name = f"{self.owner.prefix}-{when:{TIME}}"
+        name = f"{self.owner.prefix}-{when:{TIME}}-{snapshot.sha256[:8]}"
         file = await self.store(name, snapshot.path, snapshot.sha256)
         await self._put(name, self.owner.prefix + SECRETS, [secrets_file.encode()])
         record = {
@@ -126,7 +128,7 @@ def complete(files: Mapping[str, int], owner: Owner | None) -> dict[str, datetim
     own = list(_own(files, owner))
     stored = {match["name"] for match, _ in own if match["kind"].startswith(PACKED) and files[match[0]]}
     found = {match["name"]: when for match, when in own if match["kind"] == ".json" and match["name"] in stored}
-    return dict(sorted(found.items(), key=lambda pair: pair[1]))
+    return dict(sorted(found.items(), key=lambda pair: (pair[1], pair[0])))
 
 
 def expired(files: Mapping[str, int], owner: Owner, keep: Keep, now: datetime) -> list[str]:
