@@ -5,6 +5,7 @@ import contextlib
 import json
 from urllib.parse import urlencode
 
+from tests.support import cron_jobs
 from tests.support.cluster import eventually
 
 ADDRESS = "198.51.100.53"
@@ -77,10 +78,7 @@ def answering_throughout(lab, name, address):
 
 def run_job(lab, name, namespace="dns"):
     """The exit status and the log of one run of a CronJob."""
-    here = f"--namespace={namespace}"
-    lab.kubectl(here, "create", "job", f"--from=cronjob/{name}", "by-hand")
-    status = "jsonpath={.items[*].status.containerStatuses[0].state.terminated.exitCode}"
-    ended = eventually(name, lambda: lab.kubectl(here, "get", "pods", "-l", "job-name=by-hand", "-o", status).stdout)
-    log = lab.kubectl(here, "logs", "job/by-hand").stdout
-    lab.kubectl(here, "delete", "job", "by-hand", "--cascade=foreground")
-    return int(ended), log
+    with cron_jobs.started(lab, namespace, name) as job:
+        pod, log = cron_jobs.ending(lab, namespace, job)
+    lab.kubectl(f"--namespace={namespace}", "delete", "job", job, "--cascade=foreground", "--ignore-not-found")
+    return pod["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"], log

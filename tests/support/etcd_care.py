@@ -1,12 +1,15 @@
 """What the scenarios of etcd care ask of a lab."""
 
+import contextlib
 import json
 import re
 
+from tests.support import cron_jobs
 from tests.support.cluster import eventually, read_until, write_succeeds
 from trivet.spec import load
 
-JOBS = "--namespace=trivet-system"
+NAMESPACE = "trivet-system"
+JOBS = f"--namespace={NAMESPACE}"
 
 OBJECTS = """
 apiVersion: v1
@@ -41,27 +44,14 @@ def etcd(lab, *arguments, **options):
 
 
 def run_jobs(lab, *names):
-    """Starts a run of each CronJob, at once. Gives the last pod of each: its `phase`, `node` and `log`."""
-    started = {}
-    for name in names:
-        made = lab.kubectl(JOBS, "create", "job", f"--from=cronjob/{name}", name, "--dry-run=client", "-o", "json")
-        job = json.loads(made.stdout)
-        job["metadata"]["generateName"] = f"{job['metadata'].pop('name')}-"
-        started[name] = lab.kubectl(JOBS, "create", "-f", "-", "-o", "name", stdin=json.dumps(job)).stdout.strip()
-    return {name: _ending(lab, job) for name, job in started.items()}
-
-
-def _ending(lab, job):
-    def ended():
-        done = lab.kubectl(
-            JOBS, "get", "pods", f"--selector=job-name={job.partition('/')[2]}", "-o", "json", status=None
-        )
-        pods = json.loads(done.stdout)["items"] if done.returncode == 0 else []
-        return next((each for each in pods if each["status"]["phase"] in ("Succeeded", "Failed")), None)
-
-    pod = eventually(job, ended, seconds=400)
-    log = lab.kubectl(JOBS, "logs", pod["metadata"]["name"], "--all-containers").stdout
-    return {"phase": pod["status"]["phase"], "node": pod["spec"]["nodeName"], "log": log}
+    """Starts a run of each CronJob, at once. Gives a pod of each: its `phase`, `node` and `log`."""
+    with contextlib.ExitStack() as stack:
+        jobs = {name: stack.enter_context(cron_jobs.started(lab, NAMESPACE, name)) for name in names}
+        ends = {name: cron_jobs.ending(lab, NAMESPACE, job) for name, job in jobs.items()}
+    return {
+        name: {"phase": pod["status"]["phase"], "node": pod["spec"]["nodeName"], "log": log}
+        for name, (pod, log) in ends.items()
+    }
 
 
 def assert_succeeded(ends):
