@@ -77,8 +77,8 @@ def main():
             taken["check", nodes] = best(*TRIVET, "check", "-f", file)
             taken["render", nodes] = best(*TRIVET, "render", "-f", file, "--out", folder / "out")
         ours, loop = taken["render", 100][0], talosctl_loop(folder, 100)
-        figure = f"{ours:.1f} s against {loop:.1f} s: {loop / ours:.1f} times faster (at least 5)"
-        results.append(report("render, 100 nodes, against a talosctl loop", figure, loop / ours >= 5))
+        figure = f"{ours:.2f} s against {loop:.1f} s: {loop / ours:.1f} times faster (at least 12)"
+        results.append(report("render, 100 nodes, against a talosctl loop", figure, loop / ours >= 12))
     for command in ("check", "render"):
         (small_time, small_memory), (seconds, memory) = taken[command, 100], taken[command, 1000]
         growth = seconds / small_time, memory / small_memory
