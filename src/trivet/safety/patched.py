@@ -3,7 +3,6 @@
 Running talosctl would take longer than all the rest of `check`. Patches are not validated yet and may have any shape.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from ipaddress import ip_interface
 from typing import Any
@@ -135,14 +134,16 @@ def _is_kept(value: Any) -> bool:
 
 def at(tree: Any, path: str) -> list[Any]:
     """Return every value at a dotted path, descending into each item of any list on the way."""
-    return list(_below(tree, path.split(".")))
+    return _below(tree, path.split("."))
 
 
-def _below(tree: Any, keys: list[str]) -> Iterator[Any]:
+def _below(tree: Any, keys: list[str]) -> list[Any]:
+    for depth, key in enumerate(keys):
+        if isinstance(tree, list):
+            return [each for item in tree for each in _below(item, keys[depth:])]
+        if not _is_kept(tree):
+            return []
+        tree = tree.get(key)
     if isinstance(tree, list):
-        for item in tree:
-            yield from _below(item, keys)
-    elif not keys:
-        yield from () if tree is None else (tree,)
-    elif _is_kept(tree):
-        yield from _below(tree.get(keys[0]), keys[1:])
+        return [each for item in tree for each in _below(item, [])]
+    return [] if tree is None else [tree]

@@ -80,13 +80,14 @@ def to_apply(live: Live, wanted: Config) -> Config:
 def compare(node: Node, live: Live, wanted: Config) -> Difference:
     config = to_apply(live, wanted)
     image = wanted.at("machine", "install", "image") or ""
+    change = change_of(live.config, config)
     return Difference(
         upgrade=_upgrade(node, live, image),
-        reconfigure=change_of(live.config, config) or _leftover_change(live),
+        reconfigure=change or _leftover_change(live),
         system_version=version_in(image),
         kubernetes=stage_versions(wanted),
         objections=(
-            *_immutable_objections(node, live.config, config),
+            *(_immutable_objections(node, live.config, config) if change else ()),
             *_contract_objections(node, live, config),
             *_upgrade_objections(node, live, version_in(image)),
             *volume_edits.objections_to_edit(node, live.config, wanted),

@@ -157,7 +157,7 @@ def _set_add_ons(config: Config, cluster: Cluster, node: Node) -> None:
     # The flag taints the Node, and on a machine outside Proxmox no cloud controller would remove the taint.
     if node.vm and cluster.proxmox and cluster.proxmox.cloud_controller:
         _put(config, "machine.kubelet.extraArgs.cloud-provider", "external")
-    grants = [api_access.api_access(cluster)]
+    grants = [api_access.api_access(cluster)] if node.is_voter else []
     if cluster.talos.kubelet_serving_certs:
         _put(config, "machine.kubelet.extraArgs.rotate-server-certificates", "true")
         grants.append(_APPROVERS_ACCESS)
