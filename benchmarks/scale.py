@@ -94,14 +94,18 @@ def against_chain(what, seconds, chain):
 
 def plan():
     ask_each = 'for n in $(seq 11 110); do talosctl -n "192.0.2.$n" get machineconfig -o yaml >/dev/null || exit; done'
+    batches = [",".join(f"192.0.2.{n}" for n in range(first, first + 50)) for first in (11, 61)]
+    kinds = ("machineconfig", "version", "extensions", "machinestatus")
+    queries = " ".join(f"'get {kind} -o json -n {nodes}'" for kind in kinds for nodes in batches)
+    ask_all = f"printf '%s\\n' {queries} | xargs -P8 -L1 talosctl -e 192.0.2.11 >/dev/null"
+    commands = ("trivet", "plan", "--exit-code"), ("sh", "-c", ask_each), ("sh", "-c", ask_all)
     with empty_lab(97) as lab:
         for workers in range(17, 98, 20):  # so that a small computer need not boot a hundred machines at once
             lab.file.write_text(FILE.format(workers=workers))
             print(f"{workers} workers after {timed(lab, 'trivet', 'apply', '--yes')[0]:.0f} s more", flush=True)
-        rounds = [
-            (timed(lab, "trivet", "plan", "--exit-code")[0], timed(lab, "sh", "-c", ask_each)[0]) for _ in range(5)
-        ]
-    ours, loop = map(min, zip(*rounds, strict=True))
+        rounds = [[timed(lab, *command)[0] for command in commands] for _ in range(5)]
+    ours, loop, bare = map(min, zip(*rounds, strict=True))
+    print(f"the plan's queries to the nodes, with talosctl alone: {bare:.1f} s")
     figure = f"{ours:.1f} s against {loop:.1f} s: {loop / ours:.2f} times faster (at least 5)"
     return report("plan, 100 nodes", figure, loop / ours >= 5)
 
