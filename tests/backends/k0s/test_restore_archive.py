@@ -46,3 +46,4 @@ async def test_a_broken_connection_ends_the_upload_with_its_error(tmp_path):
 
     with pytest.raises(BrokenPipeError):
         await send_archive(b"", snapshot, send)
+    assert sum(sent[:-1]) <= 100_000  # nothing follows the chunk that failed

@@ -75,8 +75,13 @@ async def send_archive(config: bytes, snapshot: Path, send: Callable[[bytes], Co
     loop = asyncio.get_running_loop()
 
     class Sender(io.BytesIO):
+        has_failed = False  # gzip still writes as it closes, and a second failure there would print a traceback
+
         def write(self, data: Any) -> int:
-            asyncio.run_coroutine_threadsafe(send(bytes(data)), loop).result()
+            if not self.has_failed:
+                sending = asyncio.run_coroutine_threadsafe(send(bytes(data)), loop)
+                self.has_failed = sending.exception() is not None
+                sending.result()
             return len(data)
 
     def entry(name: str, size: int) -> tarfile.TarInfo:
