@@ -138,12 +138,8 @@ def at(tree: Any, path: str) -> list[Any]:
 
 
 def _below(tree: Any, keys: list[str]) -> list[Any]:
-    for depth, key in enumerate(keys):
-        if isinstance(tree, list):
-            return [each for item in tree for each in _below(item, keys[depth:])]
-        if not _is_kept(tree):
-            return []
-        tree = tree.get(key)
     if isinstance(tree, list):
-        return [each for item in tree for each in _below(item, [])]
-    return [] if tree is None else [tree]
+        return [each for item in tree for each in _below(item, keys)]
+    if not keys:
+        return [] if tree is None else [tree]
+    return _below(tree.get(keys[0]), keys[1:]) if _is_kept(tree) else []

@@ -157,11 +157,12 @@ def _set_add_ons(config: Config, cluster: Cluster, node: Node) -> None:
     # The flag taints the Node, and on a machine outside Proxmox no cloud controller would remove the taint.
     if node.vm and cluster.proxmox and cluster.proxmox.cloud_controller:
         _put(config, "machine.kubelet.extraArgs.cloud-provider", "external")
-    grants = [api_access.api_access(cluster)] if node.is_voter else []
     if cluster.talos.kubelet_serving_certs:
         _put(config, "machine.kubelet.extraArgs.rotate-server-certificates", "true")
-        grants.append(_APPROVERS_ACCESS)
-    if node.is_voter and any(grants):
+    if not node.is_voter:
+        return
+    grants = [api_access.api_access(cluster), _APPROVERS_ACCESS if cluster.talos.kubelet_serving_certs else {}]
+    if any(grants):
         access = {
             key: list(dict.fromkeys(each for g in grants for each in g.get(key, ()))) for key in _APPROVERS_ACCESS
         }
